@@ -1,0 +1,37 @@
+"""Errors name the cause and the remedy, and never hold a password or a cell value."""
+
+
+class AimNetError(Exception):
+    """A fault that trying again will not cure."""
+
+
+class SettingsError(AimNetError, ValueError):
+    """A setting is wrong, or does not fit the table."""
+
+
+class LimitError(AimNetError, ValueError):
+    """The table is past a stated limit."""
+
+
+class ValidationError(AimNetError):
+    """A critical expectation failed or could not be evaluated."""
+
+
+class FormatError(AimNetError):
+    """Something stored was written by a newer release."""
+
+
+class DamagedModelError(AimNetError):
+    """A stored model is not what was saved."""
+
+
+class WarehouseError(AimNetError):
+    """The database refused a statement."""
+
+
+class TransientError(AimNetError):
+    """A fault that may pass, such as a lost connection or a lock held too long. Airflow retries these."""
+
+
+class UnexpectedError(AimNetError):
+    """A fault of ours or of a library, with its message removed because that may quote a cell."""

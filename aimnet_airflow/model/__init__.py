@@ -1,0 +1,1 @@
+"""The imputer, on pandas frames. Nothing here knows Airflow or SQL."""

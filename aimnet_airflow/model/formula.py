@@ -1,0 +1,93 @@
+"""The linear path: a number that is a weighted sum of a few others, as a total is of its parts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aimnet_airflow.model.arrays import Array
+
+_MAX_TERMS = 16
+_CANDIDATES = 64
+_SEARCH_ROWS = 1_500
+_FIT_ROWS = 10_000
+_ROWS_PER_TERM = 8
+
+
+@dataclass
+class Formula:
+    """All in standardised units."""
+
+    terms: Array  # positions among the numeric features
+    weights: Array
+    intercept: float
+    error: float  # typical, when every term is known
+
+    def apply(self, z: Array, spread: Array) -> tuple[Array, Array]:
+        """Estimate and expected error, from the terms' values and their own errors (zero where observed)."""
+        passed_on = np.square(np.take(spread, self.terms, 1) * self.weights).sum(1)
+        return (np.take(z, self.terms, 1) * self.weights).sum(1) + self.intercept, np.sqrt(self.error**2 + passed_on)
+
+
+def find_formula(z: Array, target: int, candidates: Array) -> Formula | None:
+    """Choose terms one at a time, each time the one that removes most of the error left."""
+    z = z[np.flatnonzero(~np.isnan(z[:, target]))[:_FIT_ROWS]]
+    if len(z) < 2 * _ROWS_PER_TERM or not len(candidates):
+        return None
+    if len(candidates) > _CANDIDATES:
+        related = np.abs(z[:_SEARCH_ROWS, target] @ np.nan_to_num(z[:_SEARCH_ROWS, candidates]))
+        candidates = candidates[np.argsort(-related)[:_CANDIDATES]]
+    y, x = z[:, target], z[:, candidates]
+    chosen: list[int] = []
+    useful, rows = 0, np.arange(len(z))
+    # A difference of two large columns looks unrelated to each alone, so look a little past a useless term.
+    while len(chosen) < min(_MAX_TERMS, len(candidates), useful + 3):
+        probe = rows[:_SEARCH_ROWS]
+        gain, left = _gains(np.column_stack([np.ones(len(probe)), x[np.ix_(probe, chosen)], y[probe]]), x[probe])
+        gain[chosen] = 0
+        best = int(gain.argmax())
+        if gain[best] == 0 or left < 1e-14:
+            break
+        chosen.append(best)
+        rows = rows[~np.isnan(x[rows, best])]
+        useful = len(chosen) if gain[best] > 10 + 2 * np.log(len(candidates)) else useful
+    return _robust_fit(x[:, chosen[:useful]], y, candidates[chosen[:useful]]) if useful else None
+
+
+def _gains(base: Array, x: Array) -> tuple[Array, float]:
+    """The likelihood-ratio statistic of adding each column of `x`, on the rows that have it; and the error so far.
+
+    `base` holds the terms so far and, last, the target.
+    """
+    present, x = (~np.isnan(x)).astype(np.float64), np.nan_to_num(x)
+    n, size = present.sum(0), base.shape[1]
+    gram = (present.T @ (base[:, :, None] * base[:, None, :]).reshape(len(base), -1)).reshape(-1, size, size)
+    cross = x.T @ base
+    sides = np.stack([gram[:, :-1, -1], cross[:, :-1]], 2)
+    explained = sides.transpose(0, 2, 1) @ np.linalg.solve(gram[:, :-1, :-1] + 1e-11 * np.eye(size - 1), sides)
+    y_left = np.maximum(gram[:, -1, -1] - explained[:, 0, 0], 1e-30)
+    x_left = np.square(x).sum(0) - explained[:, 1, 1]
+    share = np.square(cross[:, -1] - explained[:, 0, 1]) / (y_left * np.maximum(x_left, 1e-30))
+    usable = (n >= _ROWS_PER_TERM + 2 * size) & (x_left > 1e-9 * n)
+    gain = np.where(usable, -(n - size) * np.log1p(-np.minimum(share, 1 - 1e-12)), 0)
+    return gain, float((y_left / np.maximum(n, 1)).max())
+
+
+def _robust_fit(x: Array, y: Array, terms: Array) -> Formula:
+    whole = ~np.isnan(x).any(1)
+    design, y = np.column_stack([x[whole], np.ones(whole.sum())]), y[whole]
+
+    def solve(weights: Array) -> tuple[Array, Array]:
+        weighted = design.T * weights
+        solution = np.linalg.lstsq(weighted @ design, weighted @ y)[0]
+        return solution, np.abs(y - design @ solution)
+
+    solution, errors = solve(np.ones(len(y)))
+    error = float(errors.mean())
+    # A few mistyped totals must not bend a sum that holds exactly in every other row.
+    robust = errors
+    for _ in range(8):
+        exact, robust = solve(1 / (1 + np.square(robust / (2 * np.median(robust) + 1e-12))))
+    typical = float(np.quantile(robust, 0.7))
+    if typical < 0.1 * error and typical < 0.1 * np.quantile(np.abs(y - np.median(y)), 0.7):
+        solution, error = exact, typical
+    return Formula(terms, solution[:-1], float(solution[-1]), max(error, 1e-9))

@@ -1,0 +1,58 @@
+"""Set questions from rows that training never saw, as hard as the table's real gaps are."""
+
+import numpy as np
+
+from aimnet_airflow.model.arrays import Array
+from aimnet_airflow.model.encoding import Cells, Encoding
+
+_MAX_ROUNDS = 20
+_CELLS_PER_COLUMN = 2_000
+_PATTERN_ROWS = 20_000
+
+
+def held_out_rows(n_rows: int) -> int:
+    return int(min(max(0.15 * n_rows, min(0.3 * n_rows, 80)), 10_000))
+
+
+def questions(held: Cells, table: Cells, encoding: Encoding, rng: np.random.Generator) -> tuple[Cells, Array, Array]:
+    """Copies of held-out rows with cells hidden; which cells are asked ([copies, targets]); the row each one copies.
+
+    If `total` and `net` go missing together, a confidence in `total` measured with `net` in view is false. So each
+    question also hides what a real row that lacks this column lacks, as far as that goes beyond chance.
+    """
+    known, gaps = held.known(), ~table[:_PATTERN_ROWS].known()
+    features = np.array(encoding.target_features)
+    rounds = min(len(features), _MAX_ROUNDS)
+    parts = []
+    for first in range(rounds):
+        # A wide table asks several columns at once, a small share of the row.
+        targets = np.arange(first, len(features), rounds)
+        answerable = known[:, features[targets]]
+        answerable &= answerable.cumsum(0) <= _CELLS_PER_COLUMN
+        rows = np.flatnonzero(answerable.any(1))
+        asked = np.zeros((len(rows), len(features)), bool)
+        asked[:, targets] = answerable[rows]
+        hidden = np.zeros((len(rows), known.shape[1]), bool)
+        for target in targets:
+            hidden |= encoding.own_features[target]
+            hidden |= _missing_along(gaps, features[target], len(rows), rng)[:, _first_feature(encoding)]
+        parts.append((rows, asked, hidden))
+    rows, asked, hidden = (np.concatenate(part) for part in zip(*parts, strict=True))
+    return held[rows].hide(hidden), asked, rows
+
+
+def _first_feature(encoding: Encoding) -> Array:
+    """For each feature, the first feature of its column, so that a column is hidden as a whole."""
+    return np.unique(encoding.column_of, return_index=True)[1][encoding.column_of]
+
+
+def _missing_along(gaps: Array, feature: int, n: int, rng: np.random.Generator) -> Array:
+    lacking = gaps[:, feature]
+    if not lacking.any() or lacking.all():
+        return np.zeros((n, gaps.shape[1]), bool)
+    donors = gaps[lacking]
+    along, otherwise = donors.mean(0), gaps[~lacking].mean(0)
+    # Held-out rows already lack cells at the rate `otherwise`; hide just enough more to reach `along`.
+    excess = (along - otherwise) / np.maximum((1 - otherwise) * along, 1e-9)
+    beyond_chance = along - otherwise > 2 * np.sqrt(otherwise * (1 - otherwise) / len(donors))
+    return donors[rng.integers(len(donors), size=n)] & (rng.random((n, 1)) < excess * beyond_chance)

@@ -1,0 +1,187 @@
+"""AimNet (Wu et al., MLSys 2020): predict every column of a row from the others, with attention over the schema.
+
+Shapes: B rows, F features, T targets, k the width. Rows are the last axis, so that all targets advance together in
+batched matrix products.
+"""
+
+import math
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from aimnet_airflow.model.arrays import Array
+from aimnet_airflow.model.config import Config
+from aimnet_airflow.model.encoding import Cells, Encoding
+
+_OFF = -1e4  # A logit that softmax turns into zero. Unlike -inf, a whole row of them gives no NaN.
+_MAX_Z = 12.0
+
+
+class Inputs(NamedTuple):
+    """One entry a feature and row. Unknown cells hold zero."""
+
+    codes: Tensor  # [categorical features, B]
+    z: Tensor  # [numeric features, B], standardised
+    rank: Tensor  # [numeric features, B], position among the quantile bins
+    known: Tensor  # [F, B], 1 or 0
+
+    @classmethod
+    def of(cls, cells: Cells, encoding: Encoding, device: torch.device) -> "Inputs":
+        z, rank = np.zeros((2, len(encoding.numeric), len(cells)), np.float32)
+        known = cells.known().T.copy()
+        for i, feature in enumerate(encoding.numeric):
+            scale, numbers = feature.scale, cells.numbers[:, i]
+            usual = known[len(encoding.categorical) + i] = ~np.isnan(scale.usual(numbers))
+            z[i] = np.where(usual, np.clip(scale.standardise(numbers), -_MAX_Z, _MAX_Z), 0)
+            rank[i] = np.where(usual, np.interp(numbers, scale.edges, np.arange(len(scale.edges))), 0)
+        arrays = np.maximum(cells.codes.T, 0, order="C"), z, rank, known.astype(np.float32)
+        return cls(*(torch.from_numpy(array).to(device) for array in arrays))
+
+    def rows(self, index: Tensor | slice) -> "Inputs":
+        return Inputs(*(tensor[:, index] for tensor in self))
+
+
+class Linears(nn.Module):
+    """`n` separate linear layers: [n, d_in, B] to [n, d_out, B]."""
+
+    def __init__(self, n: int, d_in: int, d_out: int, gain: float = 1.0) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(n, d_out, d_in) * gain / math.sqrt(d_in))
+        self.bias = nn.Parameter(torch.zeros(n, d_out, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, self.weight, x)
+
+
+def _mlp(n: int, d_in: int, d_hidden: int, d_out: int, gain: float = 1.0) -> nn.Sequential:
+    first = Linears(n, d_in, d_hidden)
+    nn.init.uniform_(first.bias, -1 / math.sqrt(d_in), 1 / math.sqrt(d_in))
+    return nn.Sequential(first, nn.ReLU(), Linears(n, d_hidden, d_out, gain))
+
+
+class Embeddings(nn.Module):
+    """Cells to unit vectors [F + groups, k, B], and which of those are known. An unknown cell's vector is zero."""
+
+    offsets: Tensor
+    familiar: Tensor
+    steps: Tensor
+
+    def __init__(self, encoding: Encoding, config: Config) -> None:
+        super().__init__()
+        k, n_numbers = config.width, len(encoding.numeric)
+        sizes = [len(feature.categories) for feature in encoding.categorical]
+        self.members = encoding.groups
+        self.categories = nn.Parameter(torch.randn(sum(sizes), k) * 0.3)
+        self.numbers = Linears(n_numbers, config.bins + 1, k) if config.bins else _mlp(n_numbers, 1, k, k)
+        if isinstance(self.numbers, Linears):
+            nn.init.normal_(self.numbers.bias)
+        self.groups = nn.ModuleList(_mlp(1, len(group), k, k) for group in self.members)
+        self.register_buffer("offsets", torch.tensor(np.cumsum([0, *sizes])[:-1, None]), persistent=False)
+        self.register_buffer("steps", torch.arange(config.bins)[:, None].float(), persistent=False)
+        # A category that training did not meet still has its random vector, so it must count as unknown.
+        self.register_buffer("familiar", torch.ones(sum(sizes)))
+
+    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        codes, x = inputs.codes + self.offsets, inputs.z[:, None]
+        known_numbers = inputs.known[len(codes) :]
+        if len(self.steps):
+            # Not in the paper: a piecewise-linear encoding (Gorishniy et al., 2022) resolves fine detail.
+            x = torch.cat([x, (inputs.rank[:, None] - self.steps).clamp_(0, 1).sub_(0.5)], 1)
+        vectors = [functional.embedding(codes, self.categories).transpose(1, 2), self.numbers(x)]
+        known = [inputs.known[: len(codes)] * self.familiar[codes], known_numbers]
+        for members, group in zip(self.members, self.groups, strict=True):
+            vectors.append(group(inputs.z[members][None]))
+            known.append(known_numbers[members].prod(0, keepdim=True))
+        stacked, present = torch.cat(vectors), torch.cat(known)
+        length = (stacked * stacked).sum(1, keepdim=True).add(1e-12).rsqrt()
+        return stacked * (length * present[:, None]), present
+
+
+class CategoryHead(Linears):
+    """Scores the values of a run of categorical targets of like size: [n, k, B] to logits [n, values, B]."""
+
+    padding: Tensor
+
+    def __init__(self, first: int, sizes: list[int], k: int) -> None:
+        super().__init__(len(sizes), k, max(sizes), gain=0.1)
+        self.targets = slice(first, first + len(sizes))
+        beyond = torch.arange(max(sizes)) >= torch.tensor(sizes)[:, None]
+        self.register_buffer("padding", beyond[..., None] * _OFF, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias + self.padding, self.weight, x)
+
+    def one(self, target: int, x: Tensor) -> Tensor:
+        """One target's logits: [B, k] to [B, values]."""
+        i = target - self.targets.start
+        return torch.addmm((self.bias[i] + self.padding[i]).T, x, self.weight[i].T)
+
+
+class AimNet(nn.Module):
+    mask: Tensor
+
+    def __init__(self, encoding: Encoding, config: Config) -> None:
+        super().__init__()
+        k, n_targets, n_numbers = config.width, len(encoding.targets), encoding.n_number_targets
+        self.config = config
+        self.n_category_targets = encoding.n_category_targets
+        self.embed = Embeddings(encoding, config)
+        own = encoding.own_features
+        in_group = [own[:, np.add(group, len(encoding.categorical))].any(1) for group in encoding.groups]
+        self.register_buffer("mask", torch.tensor(np.column_stack([own, *in_group])), persistent=False)
+        scores = torch.randn(config.heads, *self.mask.shape) * (config.attention and config.heads > 1)
+        self.scores = nn.Parameter(scores, requires_grad=config.attention)
+        if config.hidden:
+            self.gate = Linears(n_targets, k, 2 * config.hidden)
+            self.merge = Linears(n_targets, config.hidden, k, gain=0.5)
+        self.category_heads = nn.ModuleList()
+        sizes = [len(feature.categories) for feature in encoding.categorical[: self.n_category_targets]]
+        for _, run in groupby(enumerate(sizes), lambda pair: self._shelf(*pair)):
+            positions, like = zip(*run, strict=True)
+            self.category_heads.append(CategoryHead(positions[0], list(like), k))
+        self.number_head = Linears(n_numbers, k, 1, 0.1) if config.hidden else _mlp(n_numbers, k, k // 2, 1, 0.1)
+        # Not in the paper: how large the error is likely to be. It reads the context and does not shape it.
+        self.spread_head = _mlp(n_numbers, k, 16, 1, 0.1)
+
+    def _shelf(self, position: int, size: int) -> int:
+        """Equal for targets that share a head. A pruned target has its own."""
+        return -1 - position if size > self.config.domain_size else math.ceil(math.log(max(size, 8), 2) / 1.5)
+
+    def attention(self) -> Tensor:
+        """[heads, T, F + groups]. The weights depend on the target, not on the row."""
+        return self.scores.masked_fill(self.mask, _OFF).softmax(-1) * ~self.mask
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """Each target's context: [T, k, B]."""
+        vectors, known = self.embed(inputs)
+        weights = self.attention()
+        (heads, n_targets, _), (n_tokens, k, n_rows) = weights.shape, vectors.shape
+        context = torch.bmm(weights, vectors.view(n_tokens, heads, -1).transpose(0, 1))
+        context = context.view(heads, n_targets, k // heads, n_rows)
+        if heads > 1:
+            # Not in the paper: each head spreads its weight over the cells that the row has.
+            context = context * (math.sqrt(k) / (weights @ known + 0.1))[:, :, None]
+        context = context.transpose(0, 1).reshape(n_targets, k, n_rows)
+        if self.config.hidden:
+            # Not in the paper: a gated residual layer, in which a target's context columns can interact.
+            value, gate = self.gate(context).chunk(2, 1)
+            context = context + self.merge(value * functional.silu(gate))
+        return context
+
+    def numbers(self, context: Tensor) -> tuple[Tensor, Tensor]:
+        """The standardised estimate and the log of its expected error: both [numeric targets, B]."""
+        context = context[self.n_category_targets :]
+        return self.number_head(context)[:, 0], self.spread_head(context.detach())[:, 0].clamp(-7, 3)
+
+    def head_of(self, target: int) -> CategoryHead:
+        return next(head for head in self.heads() if target < head.targets.stop)
+
+    def heads(self) -> list[CategoryHead]:
+        return [head for head in self.category_heads if isinstance(head, CategoryHead)]
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
