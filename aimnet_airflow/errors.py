@@ -1,8 +1,12 @@
 """Errors name the cause and the remedy, and never hold a password or a cell value."""
 
+from typing import Any
+
 
 class AimNetError(Exception):
     """A fault that trying again will not cure."""
+
+    summary: dict[str, Any] | None = None  # of the run, as far as it got
 
 
 class SettingsError(AimNetError, ValueError):

@@ -26,6 +26,13 @@ class Gate:
     def blocks(self, frame: pd.DataFrame) -> Array:
         return self.closed[_group_of(frame[self.by], self.by_presence, self.groups)]
 
+    def opened(self, frame: pd.DataFrame, column: Label) -> bool:
+        """Whether a closed group now has values, and gaps that are being withheld for no reason."""
+        group, present = _group_of(frame[self.by], self.by_presence, self.groups), frame[column].notna().to_numpy()
+        values, gaps = (np.bincount(group[rows], minlength=len(self.closed)) for rows in (present, ~present))
+        # A few stray values do not open a group: a sample can miss them, and the model would be retrained forever.
+        return bool((self.closed & (values >= np.maximum(5, 0.02 * gaps)) & (gaps > 0))[:-1].any())
+
 
 def _group_of(column: pd.Series, by_presence: bool, groups: list[Category]) -> Array:
     if by_presence:

@@ -17,6 +17,6 @@ def _get(key: str, info: ValidationInfo[dict[str, Any]]) -> Any:
 
 
 # In a model's JSON an array is only a key; its numbers travel beside the JSON, in the context.
-Array = Annotated[NDArray[Any], PlainSerializer(_put), PlainValidator(_get)]
+Array = Annotated[NDArray[Any], PlainValidator(_get), PlainSerializer(_put)]
 Label = str | int
 Category = str | bool | int | float

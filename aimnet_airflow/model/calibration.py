@@ -36,7 +36,9 @@ def _fit_choice(signals: Array, chosen: Array, prior: Array, stiffness: float) -
         top = logits.max(1, keepdims=True)
         p = np.exp(logits - top)
         total = p.sum(1, keepdims=True)
-        return (np.log(total) + top).sum() - picked @ weights + stiffness / 2 * np.square(weights - prior).sum(), p / total
+        return (np.log(total) + top).sum() - picked @ weights + stiffness / 2 * np.square(
+            weights - prior
+        ).sum(), p / total
 
     weights = prior.astype(np.float64)
     current, p = cost(weights)

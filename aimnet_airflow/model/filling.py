@@ -41,6 +41,7 @@ def fill(
             status[gaps, position] = LOW_CONFIDENCE
             if not options.extrapolates(name):
                 status[gaps & blocked(gates.get(name, []), frame), position] = NOT_APPLICABLE
+    confidence[status == LOW_CONFIDENCE] = 0
     values = frame.copy()
     if model:
         encoding = model.paths.encoding

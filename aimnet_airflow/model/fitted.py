@@ -32,7 +32,9 @@ class Model:
         # One more question for each target, which is not marked, gives opinions even where no cell is held out.
         asked_cells, asked, source = questions(cells[:split], cells, encoding, rng)
         spare = cells[:1]
-        asked_cells = Cells(np.vstack([asked_cells.codes, spare.codes]), np.vstack([asked_cells.numbers, spare.numbers]))
+        asked_cells = Cells(
+            np.vstack([asked_cells.codes, spare.codes]), np.vstack([asked_cells.numbers, spare.numbers])
+        )
         asked = np.vstack([asked, np.ones(asked.shape[1], bool)])
         for target, rows, opinions in model.paths.opinions(asked_cells, asked):
             truth = cells[source[rows[:-1]]]
@@ -64,7 +66,9 @@ class Model:
         # The baseline is rounded as the estimates are, or rounding alone would pass for skill.
         mean = scale.standardise(scale.plausible(np.array([scale.mean]), np.array([False])))
         self.numbers.append(calibration)
-        self.scores.append(Score.of_number(scale.standardise(estimates.values) - z, mean - z, right, estimates.confidence))
+        self.scores.append(
+            Score.of_number(scale.standardise(estimates.values) - z, mean - z, right, estimates.confidence)
+        )
 
     def estimate(self, cells: Cells, wanted: Array) -> Iterator[tuple[int, Array, Estimates]]:
         """For each target with `wanted` cells ([rows, targets]): its position, those rows, and their estimates."""
@@ -78,5 +82,6 @@ class Model:
         estimates = self.categories[target](opinions)
         if not self.scores[target].informative:
             # With no skill shown, a value is no likelier than it is common, whatever noise the network has fitted.
-            estimates.confidence = np.minimum(estimates.confidence, self.paths.frequencies[target][estimates.values])
+            usual = self.paths.frequencies[target][estimates.values]
+            estimates.confidence = np.minimum(usual, self.categories[target].confidence.ceiling)
         return estimates

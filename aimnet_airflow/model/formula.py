@@ -42,7 +42,7 @@ def find_formula(z: Array, target: int, candidates: Array) -> Formula | None:
     # A difference of two large columns looks unrelated to each alone, so look a little past a useless term.
     while len(chosen) < min(_MAX_TERMS, len(candidates), useful + 3):
         probe = rows[:_SEARCH_ROWS]
-        gain, left = _gains(np.column_stack([np.ones(len(probe)), x[np.ix_(probe, chosen)], y[probe]]), x[probe])
+        gain, left = _gains(np.column_stack([np.ones(len(probe)), x[probe][:, chosen], y[probe]]), x[probe])
         gain[chosen] = 0
         best = int(gain.argmax())
         if gain[best] == 0 or left < 1e-14:

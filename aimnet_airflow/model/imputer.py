@@ -133,6 +133,14 @@ class AimNetImputer:
     def fit_transform(self, frame: pd.DataFrame, y: object = None) -> pd.DataFrame:
         return self.fit(frame).transform(frame)
 
+    def unseen_rates(self, frame: pd.DataFrame) -> dict[Label, float]:
+        """For each column in use, the share of its values that give no context: new categories, NaN, infinity."""
+        if self.model_ is None:
+            return {}
+        encoding = self.model_.paths.encoding
+        known = pd.DataFrame(encoding.encode(frame).known().sum(0), encoding.columns).groupby(level=0, sort=False)
+        return {name: float(1 - n / frame[name].count()) for name, n in known.max()[0].items() if frame[name].count()}
+
     def to_bytes(self) -> bytes:
         state = self._fitted
         state.options = self._options(list(self.roles_))

@@ -30,7 +30,9 @@ class CategoryOpinions:
         is_rest = np.zeros((len(candidates), candidates.shape[1] + 1))
         is_rest[:, -1] = 1
         lifts = [np.pad(np.log1p(vote * min(len(frequencies), 50)), ((0, 0), (0, 1))) for vote in votes]
-        return cls(candidates, np.stack([with_rest(np.exp(log_p)), with_rest(frequencies[candidates]), is_rest, *lifts], 2))
+        return cls(
+            candidates, np.stack([with_rest(np.exp(log_p)), with_rest(frequencies[candidates]), is_rest, *lifts], 2)
+        )
 
 
 Opinions = NumberOpinions | CategoryOpinions

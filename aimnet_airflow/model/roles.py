@@ -58,12 +58,25 @@ class Role:
 
 
 def assign_roles(
-    frame: pd.DataFrame, options: Options, identifiers: Collection[Label] = (), opaque: Collection[Label] = ()
+    frame: pd.DataFrame,
+    options: Options,
+    identifiers: Collection[Label] = (),
+    opaque: Collection[Label] = (),
+    conditional: Collection[Label] = (),
 ) -> dict[Label, Role]:
-    """A schema can name its keys as `identifiers`, and as `opaque` the columns of which only presence was read."""
+    """A warehouse knows more than a frame does.
+
+    It can name its keys (`identifiers`), the columns of which only presence was read (`opaque`), and those that
+    apply only to some rows and so are meant to be nearly empty (`conditional`).
+    """
     if frame.shape[1] > MAX_COLUMNS:
         raise LimitError(f"The table has {frame.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}. Select fewer.")
     roles = {name: _role(name, frame[name], options, name in identifiers, name in opaque) for name in frame.columns}
+    for name, role in roles.items():
+        if role.fill and not role.named and name not in conditional and frame[name].count() < MIN_SHARE * len(frame):
+            roles[name] = Role(
+                role.kind, False, f"nearly empty: under {MIN_SHARE:.0%} of rows have a value", factual=True
+            )
     used = [name for name, role in roles.items() if role.kind != "unused"]
     if len(used) == 1 and roles[used[0]].fill and not roles[used[0]].named:
         roles[used[0]] = Role("unused", False, "no other column to predict it from")
@@ -123,8 +136,6 @@ def _role(name: Label, column: pd.Series, options: Options, identifier: bool, op
         return Role("categorical" if column.hasnans else "unused", False, "only one value", factual=True)
     if len(values) < MIN_VALUES:
         return Role("unused", False, f"fewer than {MIN_VALUES} values to learn from")
-    if len(values) < MIN_SHARE * len(column):
-        return Role(kind, False, f"nearly empty: under {MIN_SHARE:.0%} of rows have a value", factual=True)
     if options.columns is not None:
         return Role(kind, False, "not listed in `columns`", False, declared, ordered)
     return Role(kind, True, reason, False, declared, ordered)
@@ -173,6 +184,8 @@ def _never_filled(words: list[str], counts: pd.Series, found: str, kind: Kind) -
         prose = text.str.count(" ").mean() >= 3 and (counts == 1).sum() > 0.1 * counts.sum() > 2
         if prose or text.str.len().median() > MAX_CELL_LENGTH:
             return Role("unused", False, "free text", factual=True)
+    if found == "floating" and kind == "categorical" and abs(counts.index.to_series().median()) >= 2**53:
+        return Role("unused", False, "more digits than a float keeps; `categorical` reads them all", factual=True)
     if words[-1] in _DATES and len(counts) > 2 and (found not in _NUMBER_TYPES or _large(counts)):
         return Role("numeric" if found in _NUMBER_TYPES else "unused", False, "a date, by its name", factual=True)
     if counts.sum() >= MIN_VALUES and len(counts) > 0.9 * counts.sum():

@@ -7,7 +7,7 @@ import numpy as np
 from aimnet_airflow.model.arrays import Array
 
 _MAX_DECIMALS = 10
-_WILD = 50
+_WILD = 20
 
 
 @dataclass

@@ -1,0 +1,103 @@
+"""Read PostgreSQL's catalogue."""
+
+import re
+
+from aimnet_airflow.errors import SettingsError
+from aimnet_airflow.warehouse.base import Column, Description, Family, Table, Warehouse
+
+_RELATIONS = "pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+TABLES = f"""
+    SELECT nspname, relname FROM {_RELATIONS}
+    WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
+    ORDER BY 1, 2"""
+OID = f"SELECT c.oid FROM {_RELATIONS} WHERE nspname = :schema AND relname = :name"
+CAN_CREATE = """
+    SELECT current_user, current_database(),
+           (SELECT has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE')
+            FROM pg_namespace WHERE nspname = :schema),
+           has_database_privilege(current_database(), 'CREATE')"""
+_GRANTEE = "CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
+SCHEMA_GRANTEES = f"""
+    SELECT DISTINCT {_GRANTEE} FROM pg_namespace, aclexplode(nspacl) WHERE nspname = :schema AND grantee <> nspowner"""
+TABLE_GRANTEES = f"""
+    SELECT DISTINCT oid::regclass::text, {_GRANTEE} FROM pg_class, aclexplode(relacl)
+    WHERE grantee <> relowner AND oid IN (
+        SELECT to_regclass(:table)::oid
+        UNION SELECT objid FROM pg_depend WHERE refobjid = to_regclass(:table) AND classid = 'pg_class'::regclass
+    )"""
+# A domain is followed down to its base type, gathering its checks on the way.
+_COLUMNS = """
+    WITH RECURSIVE types AS (
+        SELECT attnum, atttypid AS type, atttypmod AS modifier FROM pg_attribute
+        WHERE attrelid = :oid AND attnum > 0 AND NOT attisdropped
+        UNION ALL
+        SELECT attnum, typbasetype, typtypmod FROM types JOIN pg_type t ON t.oid = type WHERE typtype = 'd'
+    ), checks AS (
+        SELECT attnum, array_agg(pg_get_expr(conbin, 0)) AS checks
+        FROM types JOIN pg_constraint ON contypid = type AND contype = 'c' GROUP BY attnum
+    )
+    SELECT attname, format_type(atttypid, atttypmod), format_type(type, modifier), typcategory::text, checks,
+           CASE WHEN attcollation <> typcollation THEN 'COLLATE ' || attcollation::regcollation::text ELSE '' END
+    FROM types JOIN pg_type t ON t.oid = type AND typtype <> 'd' LEFT JOIN checks USING (attnum)
+    JOIN pg_attribute a ON attrelid = :oid AND a.attnum = types.attnum ORDER BY types.attnum"""
+_CONSTRAINTS = """
+    SELECT contype::text, pg_get_expr(conbin, conrelid), ARRAY(
+        SELECT attname::text FROM unnest(conkey) WITH ORDINALITY AS k (number, place)
+        JOIN pg_attribute ON attrelid = conrelid AND attnum = number ORDER BY place)
+    FROM pg_constraint WHERE conrelid = :oid ORDER BY conname"""
+_ROW_SECURITY = """
+    WITH RECURSIVE behind (relation) AS (
+        SELECT CAST(:oid AS oid)
+        UNION
+        SELECT refobjid FROM behind JOIN pg_rewrite r ON ev_class = relation
+        JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
+    )
+    SELECT bool_or(relrowsecurity) FROM behind JOIN pg_class c ON c.oid = relation"""
+_INTEGER_BITS = {"smallint": 15, "integer": 31, "bigint": 63}
+
+
+def describe(warehouse: Warehouse, table: Table) -> Description:
+    oid = warehouse.value(OID, schema=table.schema, name=table.name)
+    if oid is None:
+        raise SettingsError(f"There is no table {table}. Check the name.")
+    columns = []
+    for name, declared, base, category, checks, collation in warehouse.query(_COLUMNS, oid=oid):
+        limits = _limits(base, category)
+        # A domain's check speaks of VALUE, which SQL reads as a column called value. CASE fixes the order.
+        typed = f"(SELECT CAST(value{'::numeric' * (category == 'N')} AS {base}) AS value) AS typed"
+        fitting = " AND ".join(limits) or "true"
+        limits += [f"CASE WHEN {fitting} THEN (SELECT {check} FROM {typed}) END" for check in checks or ()]
+        columns.append(Column(name, declared, _family(base, category), collation, tuple(limits)))
+    description = Description(table, columns, row_security=warehouse.value(_ROW_SECURITY, oid=oid))
+    for kind, check, names in warehouse.query(_CONSTRAINTS, oid=oid):
+        if kind == "p":
+            description.primary_key = names
+        if kind in "puf":
+            description.identifiers += names
+        if kind == "c":
+            description.checks.append((check, names))
+    return description
+
+
+def _family(base: str, category: str) -> Family:
+    if base in _INTEGER_BITS:
+        return "integer"
+    if base.startswith(("numeric", "real", "double precision", "money")) and category == "N":
+        return "number"
+    if base.startswith(("date", "timestamp")) and category == "D":
+        return "datetime"
+    families: dict[str, Family] = {"B": "boolean", "S": "text", "E": "text"}
+    return families.get(category, "other")
+
+
+def _limits(base: str, category: str) -> list[str]:
+    if bits := _INTEGER_BITS.get(base):
+        return [f"value::numeric BETWEEN {-(2**bits)} AND {2**bits - 1}"]
+    if sized := re.fullmatch(r"numeric\((\d+),(-?\d+)\)", base):
+        precision, scale = map(int, sized.groups())
+        return [f"abs(round(value::numeric, {scale})) < 1e{precision - scale}"]
+    if sized := re.fullmatch(r"character(?: varying)?\((\d+)\)", base):
+        return [f"length(value) <= {sized[1]}"]
+    if category == "E":
+        return [f"value = ANY (enum_range(NULL::{base})::text[])"]
+    return ["abs(value::numeric) < 3.4e38"] if base == "real" else []
