@@ -1,0 +1,1 @@
+"""Great Expectations, run in SQL on a run's working tables."""

@@ -1,0 +1,174 @@
+"""Run expectations with GX, keeping cell values and the password out of what it returns and logs."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import great_expectations as gx
+import sqlalchemy as sa
+from great_expectations.data_context.types.base import ProgressBarsConfig
+from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+from great_expectations.expectations.registry import list_registered_expectation_implementations
+
+from aimnet_airflow.checks.suite import CUSTOM_SQL, Expectation
+from aimnet_airflow.errors import AimNetError, SettingsError, TransientError, WarehouseError
+from aimnet_airflow.names import suggest
+from aimnet_airflow.state.record import Check
+from aimnet_airflow.state.run import ROW, ROW_SQL, Run
+from aimnet_airflow.warehouse.base import Table
+
+_COUNTS_ONLY = {"result_format": "BASIC", "partial_unexpected_count": 0}
+_PAGE_ROWS = 250_000
+
+
+def build(expectation: Expectation) -> Any:
+    """GX's object. A suite would drop an unknown type with only a log line, and then pass."""
+    known = list_registered_expectation_implementations()
+    if expectation.type not in known:
+        raise SettingsError(f'`expectations`: GX has no "{expectation.type}".{suggest(expectation.type, known)}')
+    try:
+        return ExpectationConfiguration(
+            expectation.type, dict(expectation.kwargs), severity=expectation.severity
+        ).to_domain_obj()
+    except (ValueError, TypeError, gx.exceptions.GreatExpectationsError) as error:
+        raise SettingsError(
+            f"`expectations`: {expectation.type} is not valid: {' '.join(str(error).split())}"
+        ) from None
+
+
+class Checker:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._errors: list[AimNetError] = []
+        self._context = gx.get_context(mode="ephemeral")
+        self._context.variables.progress_bars = ProgressBarsConfig(globally=False)
+        warehouse = run.warehouse
+        # GX sees only a URL without credentials; the connections come from us.
+        sources = self._context.data_sources
+        self._source = sources.add_sql(
+            "warehouse", connection_string=warehouse.url, kwargs={"creator": lambda: warehouse.connect()}
+        )
+        self.engines = [self._source.get_engine(), self._source.get_execution_engine().engine]
+        for engine in self.engines:
+            warehouse.prepare_for_checks(engine, run.snapshot.schema)
+            # GX spells out every column's type, and would fail all checks over one that SQLAlchemy does not know.
+            engine.dialect.type_compiler_instance.visit_null = lambda *_, **__: "UNKNOWN"
+            sa.event.listen(engine, "handle_error", self._remember)
+
+    def _remember(self, context: sa.engine.ExceptionContext) -> None:
+        self._errors.append(self._run.warehouse.translate(context.original_exception))
+
+    def check(self, table: Table, suite: list[Expectation]) -> list[Check]:
+        """One outcome for each expectation, in order."""
+        if not suite:
+            return []
+        batch = self._batch(self._source.add_table_asset, table_name=f'"{table.name}"')
+        objects = [build(expectation) for expectation in suite]
+        for position, expectation in enumerate(objects):
+            expectation.meta = {"position": position}  # Results come back in another order.
+        results = self._validate(batch, objects, _COUNTS_ONLY)
+        by_position = {result.expectation_config.meta["position"]: result for result in results}
+        checks = []
+        for position, expectation in enumerate(suite):
+            result = by_position.get(position)
+            if result is None or _errored(result):
+                # GX computes many expectations in one query, so one that errors can take sound ones with it.
+                (result,) = self._validate(batch, [build(expectation)], _COUNTS_ONLY)
+            checks.append(self._outcome(expectation, result))
+        return checks
+
+    def _outcome(self, expectation: Expectation, result: Any) -> Check:
+        outcome = "error" if _errored(result) else "passed" if result.success else "failed"
+        count = result.result.get("observed_value" if expectation.type == CUSTOM_SQL else "unexpected_count")
+        note = self._why(expectation) if outcome == "error" else ""
+        facts = {
+            "type": expectation.type,
+            "columns": list(map(str, expectation.columns)),
+            "severity": expectation.severity,
+        }
+        return Check.model_validate(facts | {"outcome": outcome, "unexpected": count, "note": note})
+
+    def _why(self, expectation: Expectation) -> str:
+        """GX's own message may quote a cell, so it is never passed on."""
+        names = self._run.record.source.names
+        for name in expectation.columns:
+            if name not in names:
+                return f"there is no such column.{suggest(str(name), names)}".rstrip(".")
+        return (
+            str(self._errors[0]).rstrip(".")
+            if self._errors
+            else "its arguments do not suit the column's type or this database"
+        )
+
+    def failing_rows(self, table: Table, expectation: Expectation) -> Iterator[list[int]]:
+        """The numbers of the rows that break a row-level expectation, a bounded page at a time."""
+        if expectation.type == CUSTOM_SQL:
+            query = expectation.kwargs["unexpected_rows_query"].strip().rstrip(";").replace("{batch}", table.sql)
+            try:
+                yield [row for (row,) in self._run.warehouse.query(f"SELECT found.{ROW_SQL} FROM ({query}\n) AS found")]
+            except WarehouseError:
+                return  # It does not return whole rows, so it is not row-level.
+            return
+        # GX's `unexpected_index_query` would spare us the lists, but it ignores `row_condition`.
+        rows = self._run.record.rows
+        page = rows if expectation.type.endswith("_to_be_unique") else _PAGE_ROWS
+        listing = {"result_format": "SUMMARY", "partial_unexpected_count": page, "unexpected_index_column_names": [ROW]}
+        listing |= {"exclude_unexpected_values": True, "return_unexpected_index_query": False}
+        for first in range(1, rows + 1, page):
+            query = f'SELECT * FROM "{table.name}" WHERE {ROW_SQL} BETWEEN {first} AND {first + page - 1}'
+            (result,) = self._validate(
+                self._batch(self._source.add_query_asset, query=query), [build(expectation)], listing
+            )
+            if _errored(result):
+                raise AimNetError(
+                    f"The rows that fail {expectation.type} could not be listed: {self._why(expectation)}."
+                )
+            for found in result.result.get("partial_unexpected_index_list") or ():
+                yield found[ROW]
+
+    def _batch(self, add_asset: Any, **location: str) -> Any:
+        asset = add_asset(f"asset_{len(self._source.assets)}", **location)
+        return asset.add_batch_definition_whole_table("all").get_batch()
+
+    def _validate(self, batch: Any, objects: list[Any], result_format: dict[str, Any]) -> list[Any]:
+        self._errors.clear()
+        results = batch.validate(gx.ExpectationSuite("suite", objects), result_format=dict(result_format)).results
+        self.raise_transient()
+        return results
+
+    def raise_transient(self) -> None:
+        """GX reports a lost connection as an expectation's error. It is to be retried, not held against the data."""
+        for error in self._errors:
+            if isinstance(error, TransientError):
+                raise error from None
+
+
+def _errored(result: Any) -> bool:
+    info = result.exception_info or {}
+    return bool(info.get("raised_exception", bool(info)))
+
+
+@contextmanager
+def checker(run: Run) -> Iterator[Checker]:
+    os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
+    logger = logging.getLogger("great_expectations")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL + 1)  # It logs database errors whole.
+    opened = None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield (opened := Checker(run))
+    except AimNetError:
+        raise
+    except Exception:
+        if opened:
+            opened.raise_transient()
+        run.hold()  # Raises our own error if the server or the snapshot is gone.
+        raise
+    finally:
+        logger.setLevel(level)
+        for engine in opened.engines if opened else ():
+            engine.dispose()

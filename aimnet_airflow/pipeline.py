@@ -1,0 +1,71 @@
+"""One whole run in this process, with no scheduler."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from aimnet_airflow.errors import AimNetError
+from aimnet_airflow.privacy import guarded
+from aimnet_airflow.settings import Settings
+from aimnet_airflow.state.run import Run
+from aimnet_airflow.steps.extract import extract
+from aimnet_airflow.steps.preview import preview
+from aimnet_airflow.summary import summarise
+from aimnet_airflow.warehouse.base import Warehouse
+from aimnet_airflow.warehouse.connect import connect
+
+Progress = Callable[[str, int, int], None]  # step, done, total
+
+
+def run_table(url: str, table: str, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:
+    """Fill a table's gaps into its shadow, and return the summary. Raises `AimNetError` if it cannot."""
+    parsed = Settings.parse(settings)
+    with connect(url) as warehouse:
+        return dry_run_on(warehouse, table, parsed) if dry_run else run_on(warehouse, table, parsed)
+
+
+def dry_run_on(warehouse: Warehouse, table: str, settings: Settings) -> dict[str, Any]:
+    record, plan = guarded(lambda: preview(warehouse, table, settings))
+    return summarise(record, None, "dry_run") | plan
+
+
+def run_on(
+    warehouse: Warehouse,
+    table: str,
+    settings: Settings,
+    as_of: datetime | None = None,
+    progress: Progress = lambda step, done, total: None,
+) -> dict[str, Any]:
+    """An error that is raised carries the summary so far, as `.summary`."""
+    progress("extract", 0, 1)
+    run = guarded(lambda: extract(warehouse, table, settings, as_of))
+    try:
+        guarded(lambda: _after_extract(run, progress))
+    except (AimNetError, KeyboardInterrupt) as error:
+        with suppress(AimNetError):  # Nobody can resume this run, so its snapshot need not wait for the lease.
+            run.abandon()
+        if isinstance(error, AimNetError):
+            error.summary = summarise(run.record, run.id, "failed")
+        raise
+    return summarise(run.record, run.id, run.status)
+
+
+def _after_extract(run: Run, progress: Progress) -> None:
+    # GX and torch take seconds to import, so a run that stops early never pays for them.
+    progress("validate", 0, 1)
+    from aimnet_airflow.steps.validate import validate
+
+    validate(run)
+    progress("train", 0, 1)
+    from aimnet_airflow.steps.impute import impute
+    from aimnet_airflow.steps.publish import publish
+    from aimnet_airflow.steps.train import train
+
+    train(run, partial(progress, "train"))
+    progress("impute", 0, 1)
+    impute(run, progress=partial(progress, "impute"))
+    progress("publish", 0, 1)
+    publish(run)
+    progress("publish", 1, 1)

@@ -1,0 +1,1 @@
+"""The shadow table: its columns, and how a run replaces its rows."""

@@ -1,0 +1,78 @@
+"""Replace the rows of the shadow that a run covers, in the caller's transaction."""
+
+import sqlalchemy as sa
+
+from aimnet_airflow.errors import AimNetError
+from aimnet_airflow.shadow.layout import Layout, align, companion_columns
+from aimnet_airflow.state.run import ROW_SQL, Run
+from aimnet_airflow.warehouse.base import quote
+from aimnet_airflow.warehouse.lookup import RUN_COLUMN
+
+_RUN = quote(RUN_COLUMN)
+
+
+def replace_rows(run: Run) -> bool:
+    """False, with nothing changed, if a newer run has already published all that this one covers."""
+    warehouse, record, runs, where = run.warehouse, run.record, run.books.runs, run.settings.where
+    later = (runs.c.shadow == run.shadow) & (runs.c.run_id > run.id) & (runs.c.status == "published")
+    newer = [slice_ for (slice_,) in warehouse.query(sa.select(runs.c.slice).where(later).distinct())]
+    if None in newer or where in newer:
+        return False
+    layout = align(run.books, record, whole=where is None and not newer)
+    shadow, alias = record.shadow.sql, quote(record.source.table.name)
+    same_key = " AND ".join(f"{shadow}.{quote(name)} = fresh.{quote(name)}" for name in record.key)
+
+    if where is None:
+        deleted = warehouse.execute(f"DELETE FROM {shadow} WHERE coalesce({_RUN}, 0) < {run.id}").rowcount
+    else:
+        _check_slice_stands(run)
+        older = f"DELETE FROM {shadow} WHERE {_RUN} < {run.id} AND"
+        in_slice = f"SELECT {ROW_SQL} FROM ({_as_observed(run, layout)}) AS {alias} WHERE ({where}\n)"
+        deleted = warehouse.execute(f"{older} {warehouse.row_id} IN ({in_slice})").rowcount
+        if record.key:  # A row that moved here from another slice leaves that one.
+            key = ", ".join(map(quote, record.key))
+            warehouse.execute(f"{older} ({key}) IN (SELECT {key} FROM {run.snapshot.sql})")
+    if deleted and not record.rows and not run.settings.allow_empty:
+        raise AimNetError(
+            f"{record.source.table} has no rows{' in this slice' if where else ''}, and publishing would remove "
+            f"{deleted:,} from {record.shadow}, which stays as it was. If that is intended, set `allow_empty`."
+        )
+
+    # What newer slices cover is theirs, also where they removed a row that this run's snapshot still has.
+    ours = [
+        f"{ROW_SQL} IN (SELECT {ROW_SQL} FROM {run.snapshot.sql} AS {alias} WHERE ({w}\n) IS NOT TRUE)" for w in newer
+    ]
+    if newer and record.key:
+        ours.append(f"NOT EXISTS (SELECT 1 FROM {shadow} WHERE {same_key})")
+    companions = [column for report in record.columns.values() for column in companion_columns(report)]
+    names = ", ".join(column.sql for column in [*record.source.columns, *companions])
+    warehouse.execute(
+        f"INSERT INTO {shadow} ({names}, {_RUN}) SELECT {names}, {run.id} FROM {run.result.sql} AS fresh "
+        f"WHERE {' AND '.join(ours) or 'true'}"
+    )
+    if layout.index:
+        warehouse.create_index(record.shadow, layout.index, record.key)
+    return True
+
+
+def _as_observed(run: Run, layout: Layout) -> str:
+    """The shadow as its source was: a condition must see the gap, not the estimate that took its place."""
+    columns = [
+        f"CASE WHEN {quote(layout.companions[column.name]['status'])} IS NULL THEN {column.sql} END AS {column.sql}"
+        if column.name in layout.companions
+        else column.sql
+        for column in run.record.source.columns
+    ]
+    return f"SELECT {run.warehouse.row_id} AS {ROW_SQL}, {', '.join(columns)} FROM {run.record.shadow.sql}"
+
+
+def _check_slice_stands(run: Run) -> None:
+    """Without a key, old copies are found by the condition alone, so it must still select what it did at extract."""
+    rows = f"{run.snapshot.sql} AS {quote(run.record.source.table.name)}"
+    if not run.record.key and run.warehouse.query(
+        f"SELECT 1 FROM {rows} WHERE ({run.settings.where}\n) IS NOT TRUE LIMIT 1"
+    ):
+        raise AimNetError(
+            "`where` no longer selects the rows that it did at extract, as happens with now(), so rows could be "
+            "published twice. Give it fixed bounds, such as the data interval's, or set `key`."
+        )

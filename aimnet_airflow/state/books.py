@@ -1,0 +1,104 @@
+"""The bookkeeping tables. docs/warehouses.md describes them for people who query them."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from aimnet_airflow.errors import FormatError, SettingsError
+from aimnet_airflow.warehouse.base import Table, Warehouse
+
+SCHEMA_VERSION = 1
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+class _Moment(sa.TypeDecorator[datetime]):
+    """UTC, also on an engine that stores no zone."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Any) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Any) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Books:
+    def __init__(self, warehouse: Warehouse, state_schema: str) -> None:
+        self.warehouse, self.state_schema = warehouse, state_schema
+        self._metadata = sa.MetaData()
+        self.version = self._table("aimnet_version", sa.Column("schema_version", sa.Integer, nullable=False))
+        self.shadows = self._table(
+            "shadows",
+            sa.Column("shadow", sa.Text, primary_key=True),
+            sa.Column("source", sa.Text, nullable=False),
+            sa.Column("model_version", sa.Integer),
+            sa.Column("layout", sa.JSON, nullable=False),
+        )
+        self.runs = self._table(
+            "runs",
+            sa.Column("run_id", _ID, primary_key=True),
+            sa.Column("shadow", sa.Text, nullable=False, index=True),
+            sa.Column("source", sa.Text, nullable=False),
+            sa.Column("slice", sa.Text),
+            sa.Column("status", sa.Text, nullable=False),
+            sa.Column("error", sa.Text),
+            sa.Column("as_of", _Moment, nullable=False),
+            sa.Column("started_at", _Moment, nullable=False),
+            sa.Column("finished_at", _Moment),
+            sa.Column("lease_until", _Moment),
+            sa.Column("row_count", sa.BigInteger),
+            sa.Column("model_version", sa.Integer),
+            sa.Column("details", sa.JSON),
+            sqlite_autoincrement=True,
+        )
+        self.models = self._table(
+            "models",
+            sa.Column("shadow", sa.Text, primary_key=True),
+            sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
+            sa.Column("run_id", sa.BigInteger, nullable=False),
+            sa.Column("trained_at", _Moment, nullable=False),
+            sa.Column("row_count", sa.BigInteger, nullable=False),
+            sa.Column("fingerprint", sa.JSON, nullable=False),
+            sa.Column("filled_columns", sa.JSON, nullable=False),
+            sa.Column("data", sa.LargeBinary, nullable=False),
+        )
+
+    def _table(self, name: str, *columns: sa.Column[Any], **options: Any) -> sa.Table:
+        table = self.table(name)
+        return sa.Table(table.name, self._metadata, *columns, schema=table.schema, **options)
+
+    def table(self, name: str) -> Table:
+        return self.warehouse.state_table(self.state_schema, name)
+
+    def exist(self) -> bool:
+        """Whether the tables are there, in a version that we can use."""
+        if not self.warehouse.exists(self.table("aimnet_version")):
+            return False
+        if (version := self.warehouse.value(self.version.select())) > SCHEMA_VERSION:
+            raise FormatError(
+                f'The bookkeeping tables in "{self.state_schema}" have schema version {version}, and this release '
+                f"knows up to {SCHEMA_VERSION}. Upgrade aimnet-airflow."
+            )
+        return True
+
+    def tables(self) -> list[Table]:
+        return [Table(table.schema, table.name) for table in self._metadata.sorted_tables]
+
+    def create(self) -> None:
+        with self.warehouse.transaction(lock=f"books {self.state_schema}") as connection:
+            if self.exist():
+                return
+            for table in filter(self.warehouse.exists, self.tables()):
+                raise SettingsError(f"{table} exists and is not ours. Set `state_schema` to another name.")
+            self.warehouse.ensure_schema(self.version.schema)
+            self._metadata.create_all(connection, checkfirst=False)
+            for table in self.tables():
+                self.warehouse.make_private(table)
+            self.warehouse.execute(self.version.insert().values(schema_version=SCHEMA_VERSION))

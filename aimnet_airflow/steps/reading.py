@@ -1,0 +1,59 @@
+"""Read a run's rows as the model sees them."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from aimnet_airflow.model.arrays import Label
+from aimnet_airflow.model.roles import Role, assign_roles
+from aimnet_airflow.model.sampling import sample_size
+from aimnet_airflow.state.record import Record
+from aimnet_airflow.state.run import ROW, ROW_COLUMN, ROW_SQL, Run
+from aimnet_airflow.warehouse.base import Column
+
+
+def model_columns(record: Record) -> list[Column]:
+    """The source's columns, each with the family that it is read as."""
+    columns = []
+    for column in record.source.columns:
+        if column.name in record.settings.exclude:
+            column = replace(column, family="other")
+        elif column.name in record.settings.categorical and column.family == "number":
+            column = replace(column, family="text")  # A long decimal code would lose digits as a float.
+        columns.append(column)
+    return columns
+
+
+def read_rows(run: Run, condition: str, extra: list[Column] | None = None) -> pd.DataFrame:
+    """The snapshot's rows that meet the condition, indexed by row number."""
+    columns = [ROW_COLUMN, *model_columns(run.record), *(extra or ())]
+    frame = run.warehouse.read(columns, f"FROM {run.snapshot.sql} WHERE {condition}")
+    return frame.set_axis(frame[ROW].to_numpy("int64")).drop(columns=ROW).sort_index()
+
+
+def without_flagged(run: Run, frame: pd.DataFrame, condition: str) -> pd.DataFrame:
+    """The rows that `read_rows` gave for the condition, less the cells that failed an expectation."""
+    if not any(check.unexpected for check in run.record.validation or ()):
+        return frame
+    rows = f"SELECT {ROW_SQL} FROM {run.snapshot.sql} WHERE {condition}"
+    columns = [ROW_COLUMN, Column("place", "integer", "integer")]
+    flagged = run.warehouse.read(columns, f"FROM {run.flagged.sql} WHERE {ROW_SQL} IN ({rows})")
+    frame = frame.copy()
+    for place, cells in flagged.groupby("place"):
+        name = run.record.source.names[place]
+        frame[name] = frame[name].mask(frame.index.isin(cells[ROW]))
+    return frame
+
+
+def sampled(run: Run) -> str:
+    """The condition for a bounded, evenly spread sample: a multiplicative hash of the row number."""
+    share = sample_size(len(run.record.source.columns)) / max(run.record.rows, 1)
+    return (
+        "true" if share >= 1 else f"({ROW_SQL} % 2147483648 * 2654435761) % 4294967296 < {int(share * 0.999 * 2**32)}"
+    )
+
+
+def roles_of(record: Record, sample: pd.DataFrame) -> dict[Label, Role]:
+    opaque = [column.name for column in record.source.columns if column.family == "other"]
+    identifiers = {*record.source.identifiers, *record.key}
+    return assign_roles(sample, record.settings, identifiers, opaque, conditional=record.flag_columns)
