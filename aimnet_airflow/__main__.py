@@ -1,0 +1,3 @@
+from aimnet_airflow.cli import app
+
+app(prog_name="aimnet-airflow")

@@ -1,0 +1,209 @@
+"""One operator for each step. They import the steps only when they run, so that parsing a DAG stays quick."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
+from airflow.sdk.exceptions import AirflowFailException
+
+from aimnet_airflow.errors import AimNetError, SettingsError, TransientError, UnexpectedError
+from aimnet_airflow.names import split_name
+from aimnet_airflow.privacy import guarded
+from aimnet_airflow.settings import Settings
+
+if TYPE_CHECKING:
+    from aimnet_airflow.state.run import Run
+    from aimnet_airflow.warehouse.base import Warehouse
+
+
+def shadow_asset(conn_id: str, table: str) -> Asset:
+    """The Asset that gets an event whenever this source table's shadow is published. Schedule other DAGs on it."""
+    parts = [part.lower() for part in split_name(table)]
+    return Asset(f"aimnet://{quote(conn_id, safe='')}/{'/'.join(quote(part, safe='') for part in parts)}/shadow")
+
+
+class _AimNetOperator(BaseOperator):
+    """
+    :param conn_id: A postgres or sqlite connection. (templated)
+    :param table: The source table or view, such as `sales.orders`. (templated)
+    :param settings: See docs/settings.md. A later step starts from the settings that extract was given.
+    """
+
+    template_fields: Sequence[str] = ("conn_id", "table")
+    ui_color = "#d5ecf5"
+
+    def __init__(
+        self,
+        *,
+        conn_id: str,
+        table: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        retries: int = 2,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(retries=retries, **kwargs)
+        self.conn_id = conn_id
+        self.table = table
+        self.settings = checked(settings or {})
+        self._warehouse: Warehouse | None = None
+
+    def execute(self, context: Context) -> Any:
+        def work() -> Any:
+            from aimnet_airflow.hook import open_warehouse
+
+            with open_warehouse(self.conn_id) as self._warehouse:
+                return self.work(self._warehouse, context)
+
+        try:
+            return guarded(work)
+        except (TransientError, UnexpectedError):
+            raise
+        except AimNetError as error:
+            message = str(error)
+        finally:
+            self._warehouse = None
+        raise AirflowFailException(message)  # No retry would cure it.
+
+    def work(self, warehouse: "Warehouse", context: Context) -> Any:
+        raise NotImplementedError
+
+    def on_kill(self) -> None:
+        if self._warehouse:
+            self._warehouse.cancel()
+
+    def _settings(self) -> dict[str, Any]:
+        folder = Path(self.dag.fileloc).parent if self.has_dag() else Path()
+        return Settings.parse(self.settings).relative_to(folder).model_dump(include=set(self.settings))
+
+
+def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as plain data, so that a wrong one fails when the DAG is parsed. `where` may still be a template."""
+    plain = Settings.parse({**settings, "where": None}).model_dump(include=set(settings))
+    return plain | ({"where": settings["where"]} if "where" in settings else {})
+
+
+class AimNetExtractOperator(_AimNetOperator):
+    """Freezes the source as a snapshot in the warehouse. Returns the reference that the later steps take as `run`.
+
+    :param conn_id: A postgres or sqlite connection. (templated)
+    :param table: The source table or view, such as `sales.orders`. (templated)
+    :param where: A SQL condition; the run then replaces only this slice of the shadow. (templated)
+    :param settings: See docs/settings.md.
+    """
+
+    template_fields: Sequence[str] = (*_AimNetOperator.template_fields, "where")
+
+    def __init__(self, *, table: str, where: str | None = None, **kwargs: Any) -> None:
+        super().__init__(table=table, **kwargs)
+        self.where = where if where is not None else self.settings.get("where")
+        self.settings.pop("where", None)
+
+    def work(self, warehouse: "Warehouse", context: Context) -> dict[str, Any]:
+        from aimnet_airflow.steps.extract import extract
+
+        as_of = context.get("data_interval_end") or context.get("logical_date")
+        settings = Settings.parse(self._settings() | {"where": self.where})
+        run = extract(warehouse, str(self.table), settings, as_of)
+        return run.reference | {"rows": run.record.rows}
+
+
+class _StepOperator(_AimNetOperator):
+    """:param run: The extract operator's output. By default, that of the one upstream. (templated)"""
+
+    template_fields: Sequence[str] = (*_AimNetOperator.template_fields, "run")
+
+    def __init__(self, *, run: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.run = run
+
+    def work(self, warehouse: "Warehouse", context: Context) -> Any:
+        from aimnet_airflow.state.run import Run
+
+        return self.step(Run.open(warehouse, self.run or self._upstream_run(context), self._settings()), context)
+
+    def step(self, run: "Run", context: Context) -> Any:
+        raise NotImplementedError
+
+    def _upstream_run(self, context: Context) -> Any:
+        tasks = [task for task in self.get_flat_relatives(upstream=True) if isinstance(task, AimNetExtractOperator)]
+        tasks = [task for task in tasks if len(tasks) == 1 or task.table == self.table]
+        if len(tasks) != 1 or not (reference := context["ti"].xcom_pull(task_ids=tasks[0].task_id)):
+            raise SettingsError(f"{self.task_id} cannot tell which snapshot is meant. Give it `run=extract.output`.")
+        return reference
+
+
+class AimNetValidateOperator(_StepOperator):
+    """Runs Great Expectations on the snapshot, in SQL. A critical failure fails the task without a retry.
+
+    Takes `conn_id`, `run` (both templated) and `settings`. Returns the number of expectations by outcome.
+    """
+
+    def step(self, run: "Run", context: Context) -> dict[str, int]:
+        from aimnet_airflow.steps.validate import validate
+
+        outcomes = [check.outcome for check in validate(run)]
+        return {outcome: outcomes.count(outcome) for outcome in outcomes}
+
+
+class AimNetTrainOperator(_StepOperator):
+    """Loads the shadow's model if it still fits, or trains a new version, and logs why.
+
+    Takes `conn_id`, `run` (both templated) and `settings`. Returns the shard numbers, to map impute over; the XCom
+    `model` holds the action, reason and version.
+    """
+
+    def step(self, run: "Run", context: Context) -> list[int]:
+        from aimnet_airflow.steps.train import train
+
+        context["ti"].xcom_push("model", train(run).model_dump())
+        return list(range(run.record.shards))
+
+
+class AimNetImputeOperator(_StepOperator):
+    """Estimates the gaps of one shard of the snapshot, and stores the estimates in the warehouse.
+
+    Takes `conn_id`, `run` (both templated) and `settings`. Returns the number of rows with estimates.
+
+    :param shard: One of the train operator's shard numbers; by default, all of them.
+    """
+
+    def __init__(self, *, shard: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.shard = shard
+
+    def step(self, run: "Run", context: Context) -> int:
+        from aimnet_airflow.steps.impute import impute
+
+        return impute(run, self.shard)
+
+
+class AimNetPublishOperator(_StepOperator):
+    """Audits the result and replaces the shadow's rows in one transaction.
+
+    Takes `conn_id`, `run`, `table` (all templated) and `settings`. With `table`, it has `shadow_asset(conn_id, table)`
+    as an outlet. Returns a brief summary, which the Asset event carries too.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if isinstance(self.table, str) and "{" not in f"{self.conn_id}{self.table}":
+            self.outlets.append(shadow_asset(self.conn_id, self.table))
+        elif self.table is not None:
+            self.outlets.append(AssetAlias("aimnet"))  # A templated name is known only when the task runs.
+
+    def step(self, run: "Run", context: Context) -> dict[str, Any]:
+        from aimnet_airflow.steps.publish import publish
+        from aimnet_airflow.summary import brief, summarise
+        from aimnet_airflow.terminal import as_text
+
+        publish(run)
+        summary = summarise(run.record, run.id, run.status)
+        self.log.info("\n%s", as_text(summary))
+        for outlet in self.outlets:
+            if outlet == AssetAlias("aimnet"):
+                context["outlet_events"][outlet].add(shadow_asset(self.conn_id, str(self.table)), brief(summary))
+            elif isinstance(outlet, Asset):
+                context["outlet_events"][outlet].extra = brief(summary)
+        return brief(summary)

@@ -1,0 +1,113 @@
+"""Show a run to a person: progress bars, and the summary as tables."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box, filesize
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+
+def console(**options: Any) -> Console:
+    """Names from a table are text, never markup. A pipe or a log has no width to keep to."""
+    screen = Console(markup=False, emoji=False, highlight=False, **options)
+    if not screen.is_terminal:
+        screen.width = 200
+    return screen
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    screen = console(stderr=True)
+    tasks: dict[str, TaskID] = {}
+    columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bars:
+
+        def report(step: str, done: int, total: int) -> None:
+            if step not in tasks:
+                for earlier in tasks.values():
+                    bars.update(earlier, completed=1, total=1)
+                tasks[step] = bars.add_task(step, total=None)
+            if done:
+                bars.update(tasks[step], completed=done, total=total)
+
+        yield report
+
+
+def show(summary: dict[str, Any], screen: Console) -> None:
+    dry = summary["status"] == "dry_run"
+    verb = {"dry_run": "would go to", "published": "published to"}.get(summary["status"], "not published to")
+    screen.print(f"{summary['source']}: {summary['rows']:,} rows {verb} {summary['shadow']}", style="bold")
+    if model := summary["model"]:
+        screen.print(f"Model version {model['version']} {model['action']}: {model['reason']}.")
+    outcome = [] if dry else ["filled", "withheld", "held-out quality"]
+    table = grid("column", "role", "gaps", *outcome, "reason", right=("gaps", "filled"))
+    for name, column in summary["columns"].items():
+        withheld = ", ".join(f"{count:,} {status}" for status, count in column["withheld"].items())
+        outcome = [] if dry else [f"{column['filled']:,}", withheld, _quality(column["score"])]
+        table.add_row(
+            name,
+            column["role"],
+            f"{column['gaps']:,}",
+            *outcome,
+            _reason(column),
+            style="" if column["gaps"] else "dim",
+        )
+    screen.print(table)
+    _show_thresholds(summary, screen)
+    for subject, checks in (("source", summary["validation"]), ("result", summary["audit"])):
+        if checks:
+            passed = sum(check["outcome"] == "passed" for check in checks)
+            screen.print(f"Expectations on the {subject}: {passed} of {len(checks)} passed.")
+        for check in checks:
+            if check["outcome"] != "passed":
+                screen.print(f"  {check['message']}", style="yellow")
+    if dry:
+        screen.print(f"It would create: {', '.join(summary['would_create']) or 'nothing new'}.")
+        shadow, peak = (filesize.decimal(summary["disk_bytes"][name]) for name in ("shadow", "peak"))
+        screen.print(f"Disk: about {shadow} for the shadow, and {peak} at the run's peak. Nothing was written.")
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    show(summary, console(file=(buffer := io.StringIO()), force_terminal=False))
+    return buffer.getvalue()
+
+
+def grid(*headings: str, right: tuple[str, ...] = ()) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
+    return table
+
+
+def _quality(score: dict[str, Any] | None) -> str:
+    if not score or score["model"] is None:
+        return ""
+    if score["metric"] == "accuracy":
+        return f"{score['model']:.0%} right (mode {score['baseline']:.0%})"
+    return f"NRMS {score['model']:.2f} (mean {score['baseline']:.2f})"
+
+
+def _reason(column: dict[str, Any]) -> str:
+    notes = [f"never present in some groups of {by}" for by in column["absent_by"]]
+    if column["unknown_rate"]:
+        notes.append(f"{column['unknown_rate']:.1%} unknown to the model")
+    return "; ".join([column["reason"], *notes])
+
+
+def _show_thresholds(summary: dict[str, Any], screen: Console) -> None:
+    columns = {name: column for name, column in summary["columns"].items() if column["at_confidence"]}
+    if not columns:
+        return
+    screen.print("With min_confidence: the share of gaps filled, and of held-out cells right")
+    table = grid("column", *next(iter(columns.values()))["at_confidence"])
+    for name, column in columns.items():
+        cells = []
+        for point in column["at_confidence"].values():
+            right = f", {point['accuracy']:.0%} right" if point["filled"] and point["accuracy"] is not None else ""
+            cells.append(f"{point['filled'] / column['gaps']:.0%}{right}")
+        table.add_row(name, *cells)
+    screen.print(table)

@@ -1,0 +1,13 @@
+ARG AIRFLOW_VERSION=3.4.1
+FROM apache/airflow:slim-${AIRFLOW_VERSION}-python3.11
+
+# Set this to PyTorch's index of CPU builds to leave out several gigabytes of CUDA libraries.
+ARG TORCH_INDEX_URL=""
+
+COPY --chown=airflow:0 pyproject.toml constraints.txt README.md LICENSE /tmp/project/
+COPY --chown=airflow:0 aimnet_airflow /tmp/project/aimnet_airflow
+COPY --chown=airflow:0 dags /tmp/project/dags
+RUN pip install --no-cache-dir ${TORCH_INDEX_URL:+--extra-index-url "$TORCH_INDEX_URL"} \
+    --constraint /tmp/project/constraints.txt "/tmp/project[demo]"
+
+COPY --chown=airflow:0 dags/demo.py /opt/airflow/dags/

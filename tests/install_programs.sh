@@ -1,0 +1,24 @@
+#!/bin/sh
+# Install the programs that the tests need and pip cannot supply, unless they are there already.
+set -eu
+tools="$(pwd)/.venv/tools"
+PATH="$PATH:$tools/bin"
+
+# install DEBIAN_PACKAGE CONDA_FORGE_PACKAGE
+install() {
+    if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+        apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "$1" >/dev/null
+    elif [ -n "$2" ] && command -v micromamba >/dev/null; then
+        if [ -d "$tools" ]; then verb=install; else verb=create; fi
+        micromamba "$verb" -q -y -p "$tools" -c conda-forge "$2"
+    elif command -v apt-get >/dev/null && command -v sudo >/dev/null; then
+        sudo apt-get update -qq && sudo apt-get install -qq -y "$1"
+    else
+        echo "The tests need $1. Install it and put it on PATH." >&2
+        exit 1
+    fi
+}
+
+if [ -z "${AIMNET_TEST_URL:-}" ] && ! command -v initdb >/dev/null && ! ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1; then
+    install postgresql postgresql
+fi
