@@ -82,10 +82,9 @@ def _entry(name: str, severity: str, **kwargs: Any) -> dict[str, Any]:
 
 def _default(record: Record) -> list[dict[str, Any]]:
     """What can be said of any table without guessing at its meaning."""
-    entries = [
-        _entry("table_row_count_to_be_between", "warning", min_value=1),
-        _entry("table_columns_to_match_set", "critical", column_set=record.source.names),
-    ]
+    entries = [_entry("table_row_count_to_be_between", "warning", min_value=1)]
+    # SQLite lets a primary key be NULL, and `missing_values` can make it so anywhere.
+    entries += [_entry("column_values_to_not_be_null", "critical", column=name) for name in record.source.primary_key]
     named = record.settings.columns or ()
     return entries + [_entry("column_values_to_not_be_null", "warning", column=name) for name in named]
 

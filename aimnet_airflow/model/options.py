@@ -18,7 +18,7 @@ def listed(value: Any) -> Any:
 
 Column = str | int
 Columns = Annotated[list[Column], BeforeValidator(listed)]
-Probability = Annotated[float, Field(ge=0, le=1)]
+Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
 OTHER_COLUMNS = "*"
 
 

@@ -33,9 +33,10 @@ _QUANTITIES = re.compile(
     r"|units|items|cents|seconds|minutes|hours|days|months|years|duration|pct|percent|revenue|sales|balance|population"
     r"|salary|income|bytes|ms|value"
 )
-_DATE_TEXT = r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.](\d\d?|[A-Za-z]{3})[-/.](\d{4}|\d\d))([ T].*)?\s*"
+_DATE_TEXT = r"\s*(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/](\d\d?|[A-Za-z]{3})[-/](\d\d){1,2}|\d\d?\.\d\d?\.\d{4})([ T].*)?\s*"
 _UUID_TEXT = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _JSON_TEXT = r'(?s)\s*(\{\s*(".*)?\}|\[\s*([-\d"{\[].*)?\])\s*'
+_CARRIED = {True: "a date or time", False: "of a type that is only carried through"}
 _NUMBER_TYPES = {"integer", "floating", "mixed-integer-float", "decimal"}
 _DATE_TYPES = {"datetime64", "datetime", "date"}
 
@@ -83,6 +84,13 @@ def assign_roles(
     return roles
 
 
+def never_filled(name: Label, is_date: bool) -> SettingsError:
+    return SettingsError(
+        f'Column "{name}" is {_CARRIED[is_date]}, which is never filled. '
+        "Remove it from `columns`, `numeric` and `categorical`."
+    )
+
+
 def _role(name: Label, column: pd.Series, options: Options, identifier: bool, opaque: bool) -> Role:
     if name in options.exclude:
         return Role("unused", False, "listed in `exclude`")
@@ -97,13 +105,11 @@ def _role(name: Label, column: pd.Series, options: Options, identifier: bool, op
     if values.empty:
         return Role("unused", False, "empty", named, factual=True)
     if found not in {*_NUMBER_TYPES, "string", "boolean", "scalars"}:
-        what = "a date or time" if found in _DATE_TYPES else "of a type that is only carried through"
         if named or declared:
-            raise SettingsError(
-                f'Column "{name}" is {what}, which is never filled. '
-                "Remove it from `columns`, `numeric` and `categorical`."
-            )
-        return Role("datetime" if found in _DATE_TYPES else "unused", False, what, factual=True)
+            raise never_filled(name, found in _DATE_TYPES)
+        return Role(
+            "datetime" if found in _DATE_TYPES else "unused", False, _CARRIED[found in _DATE_TYPES], factual=True
+        )
 
     counts = values.value_counts(sort=False)
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", str(name)).lower()) or [""]
@@ -132,10 +138,10 @@ def _role(name: Label, column: pd.Series, options: Options, identifier: bool, op
         return Role("unused", False, reason, factual=True)
     if named:
         return Role(kind, True, f"{reason}; listed in `columns`", True, declared, ordered)
+    if len(values) < MIN_VALUES:
+        return Role("unused", False, f"fewer than {MIN_VALUES} values to learn from", factual=len(counts) == 1)
     if len(counts) == 1:
         return Role("categorical" if column.hasnans else "unused", False, "only one value", factual=True)
-    if len(values) < MIN_VALUES:
-        return Role("unused", False, f"fewer than {MIN_VALUES} values to learn from")
     if options.columns is not None:
         return Role(kind, False, "not listed in `columns`", False, declared, ordered)
     return Role(kind, True, reason, False, declared, ordered)

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from aimnet_airflow.checks.suite import suite_of
 from aimnet_airflow.errors import LimitError, SettingsError, TransientError, WarehouseError
+from aimnet_airflow.model.roles import never_filled
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.shadow.layout import read_layout, shadow_name
 from aimnet_airflow.state.books import Books, now
@@ -69,6 +70,9 @@ def inspect(warehouse: Warehouse, table: str, settings: Settings) -> Record:
         )
     for name in set(record.key) & set(settings.columns or ()):
         raise SettingsError(f'Column "{name}" is part of the key, which is never filled. Remove it from `columns`.')
+    for name in (*(settings.columns or ()), *settings.numeric, *settings.categorical):
+        if (family := source.column(str(name)).family) in ("datetime", "other"):
+            raise never_filled(name, is_date=family == "datetime")
     warehouse.execute(f"SELECT * FROM {source.table.sql} LIMIT 0")
     conditions = {"`where`": settings.where} | {f'`only_where` for "{k}"': v for k, v in settings.only_where.items()}
     for setting, condition in conditions.items():

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
@@ -114,21 +114,17 @@ class Warehouse(ABC):
     @contextmanager
     def transaction(self, lock: str | None = None) -> Iterator[sa.Connection]:
         """Transactions with the same `lock` run one after another. Nested ones join the outermost."""
-        if self._current is not None:
-            if lock:
-                self._lock(lock)
-            yield self._current
-            return
         try:
-            with self.engine.connect() as self._current, self._current.begin():
-                self._begin(self._current, writing=lock is not None)
+            with ExitStack() as outermost:
+                if self._current is None:
+                    outermost.callback(setattr, self, "_current", None)
+                    self._current = outermost.enter_context(self.engine.begin())
+                    self._begin(self._current, writing=lock is not None)
                 if lock:
                     self._lock(lock)
                 yield self._current
         except (sa.exc.DBAPIError, self.engine.dialect.loaded_dbapi.Error) as error:
             raise self.translate(getattr(error, "orig", error)) from None
-        finally:
-            self._current = None
 
     def query(self, statement: str | sa.Executable, **parameters: Any) -> Sequence[Any]:
         """Rows. With `parameters`, the text is one of our own and binds them as `:name`."""

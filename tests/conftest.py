@@ -1,0 +1,122 @@
+import os
+import shutil
+import sqlite3
+import uuid
+from contextlib import contextmanager
+
+import pytest
+import sqlalchemy as sa
+from airflow_home import Airflow
+from hypothesis import HealthCheck, settings
+from servers import ROOT, PostgresServer
+from tables import Database
+
+os.environ["GX_ANALYTICS_ENABLED"] = "false"
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"No test may be skipped in CI: {report.longrepr}"
+    return report
+
+
+@contextmanager
+def own_server():
+    if not PostgresServer.initdb:
+        pytest.skip("PostgreSQL's programs are not installed")
+    with PostgresServer() as server:
+        yield server
+
+
+@contextmanager
+def new_database(server_url):
+    name = f"aimnet_test_{uuid.uuid4().hex[:12]}"
+    url = sa.make_url(server_url).set(drivername="postgresql")
+    admin = sa.create_engine(
+        url.set(drivername="postgresql+psycopg2"), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool
+    )
+    with admin.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+    database = Database(url.set(database=name).render_as_string(hide_password=False))
+    database.sql("CREATE SCHEMA sales")
+    yield database
+    with admin.connect() as connection:
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+def server_url():
+    """AIMNET_TEST_URL names a superuser on a server that the tests may create databases and roles in."""
+    if url := os.environ.get("AIMNET_TEST_URL"):
+        yield url
+        return
+    with own_server() as server:
+        yield server.url
+
+
+@pytest.fixture
+def pg(server_url):
+    with new_database(server_url) as database:
+        yield database
+
+
+@pytest.fixture
+def fragile():
+    """A server that the test may stop, and a database on it."""
+    with own_server() as server, new_database(server.url) as database:
+        yield server, database
+
+
+@pytest.fixture
+def lite(tmp_path):
+    sqlite3.connect(tmp_path / "warehouse.db").close()
+    return Database(f"sqlite:///{tmp_path / 'warehouse.db'}")
+
+
+@pytest.fixture(params=["pg", "lite"])
+def db(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def role(pg):
+    """Makes a login role. Returns its name and a URL for it."""
+
+    def make(password="secret"):
+        name = f"role_{uuid.uuid4().hex[:8]}"
+        pg.sql(f"CREATE ROLE {name} LOGIN PASSWORD '{password}'")
+        made.append(name)
+        return name, sa.make_url(pg.url).set(username=name, password=password).render_as_string(hide_password=False)
+
+    made = []
+    yield make
+    for name in made:
+        pg.sql(f"DROP OWNED BY {name} CASCADE", f"DROP ROLE {name}")
+
+
+@pytest.fixture(scope="session")
+def migrated_home(tmp_path_factory):
+    airflow = Airflow(tmp_path_factory.mktemp("airflow"), Database("sqlite://"))
+    airflow.call("db", "migrate")
+    return airflow.home
+
+
+@pytest.fixture
+def airflow_on(migrated_home, tmp_path):
+    """Makes an Airflow whose connection `warehouse` is the database, with these example DAGs."""
+
+    def make(db, *examples, **extra):
+        airflow = Airflow(tmp_path / "airflow", db, **extra)
+        for stored in migrated_home.glob("airflow.db*"):
+            shutil.copy(stored, airflow.home)
+        for example in examples:
+            shutil.copy(ROOT / "dags" / example, airflow.dags)
+        return airflow
+
+    return make

@@ -1,0 +1,108 @@
+"""The operators and example DAGs, under real Airflow."""
+
+import json
+import subprocess
+import sys
+
+from servers import ROOT, wait_for
+from tables import ORDER_TYPES, orders
+
+HEAD = "from airflow.sdk import DAG, task\nfrom aimnet_airflow import AimNetTaskGroup\n"
+
+
+def test_parsing_the_examples_loads_nothing_heavy_and_the_provider_is_registered(airflow_on, lite):
+    script = (
+        "import runpy, sys, glob\n"
+        f"for path in glob.glob({str(ROOT / 'dags' / '*.py')!r}): runpy.run_path(path)\n"
+        "print(sorted({'torch', 'great_expectations', 'pandas'} & set(sys.modules)))"
+    )
+    airflow = airflow_on(lite)
+    assert subprocess.run(
+        [sys.executable, "-c", script], env=airflow.env, capture_output=True, text=True
+    ).stdout.endswith("[]\n")
+    assert "aimnet-airflow" in airflow.call("providers", "list", "-o", "plain").stdout
+
+
+def test_the_model_and_the_steps_load_no_airflow():
+    script = "import sys, aimnet_airflow.pipeline, aimnet_airflow.steps.train; assert 'airflow' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_three_line_dag_trains_then_loads_with_the_connections_extras(airflow_on, pg):
+    airflow = airflow_on(
+        pg.with_orders(), "orders.py", sslmode="disable", application_name="extra", cursor="dictcursor"
+    )
+    pg.sql(
+        "ALTER TABLE orders RENAME TO base",
+        "CREATE VIEW orders AS SELECT *, current_setting('application_name') AS via FROM base",
+    )
+    assert "Trained model version 1: there was no model yet" in airflow.call("dags", "test", "aimnet_orders").stdout
+    assert "Loaded model version 1" in airflow.call("dags", "test", "aimnet_orders").stdout
+    assert pg.sql("SELECT count(total), count(total__confidence), min(via) FROM sales_shadow.orders") == [
+        (600, 60, "extra")
+    ]
+    assert max(len(value) for (value,) in airflow.query("SELECT value FROM xcom_v2")) < 1000
+
+
+def test_two_daily_slices_both_stay(airflow_on, pg):
+    airflow = airflow_on(pg.with_orders(), "daily_slices.py")
+    for day in ("2026-03-02", "2026-03-03"):
+        airflow.call("dags", "test", "aimnet_daily_slices", day)
+    days = pg.sql(
+        "SELECT count(total), count(DISTINCT _aimnet_run_id) FROM sales_shadow.orders_by_day GROUP BY ordered_on"
+    )
+    assert days == [(200, 1), (200, 1)]
+
+
+def test_the_operators_work_alone(airflow_on, pg):
+    airflow_on(pg.with_orders(), "operators.py").call("dags", "test", "aimnet_operators")
+    assert pg.sql("SELECT count(currency), count(total) FROM sales_shadow.currencies") == [(600, 540)]
+
+
+def test_faults_fail_without_retry_stop_what_follows_and_leak_nothing(airflow_on, pg, role):
+    pg.create("orders", orders().assign(country="cellmarker"), **ORDER_TYPES)
+    name, pg.url = role("hunter2marker")
+    pg.sql(f"ALTER ROLE {name} SUPERUSER")
+    airflow = airflow_on(pg)
+    (airflow.dags / "faults.py").write_text(
+        HEAD
+        + """
+import great_expectations.expectations as gxe
+
+after = task(lambda: 1, task_id="after")
+with DAG("faults"):
+    suite = [gxe.ExpectColumnValuesToBeInSet(column="country", value_set=["{{ not a template"])]
+    AimNetTaskGroup("invalid", conn_id="warehouse", table="orders", expectations=suite) >> after()
+    AimNetTaskGroup("no_connection", conn_id="elsewhere", table="orders")
+    AimNetTaskGroup("cast", conn_id="warehouse", table="orders", where="country::integer = 1")
+    AimNetTaskGroup("complete", conn_id="warehouse", table="{{ 'orders' }}", columns="net", shadow_table="complete")
+"""
+    )
+    result, tasks = airflow.call("dags", "test", "faults", check=False), airflow.tasks("faults")
+    assert result.returncode == 1
+    assert tasks["invalid.validate"] == tasks["no_connection.extract"] == tasks["cast.extract"] == ("failed", 1)
+    assert tasks["after"][0] == tasks["invalid.publish"][0] == "upstream_failed"
+    assert tasks["complete.publish"] == ("success", 1)
+    assert 'no Airflow connection "elsewhere"' in result.stdout
+    assert airflow.query("SELECT uri FROM asset_event JOIN asset ON asset.id = asset_id") == [
+        ("aimnet://warehouse/orders/shadow",)
+    ]
+    assert "marker" not in result.stdout
+    assert not any(b"marker" in path.read_bytes() for path in airflow.home.rglob("*") if path.is_file())
+
+
+def test_under_a_real_scheduler_a_lost_connection_is_retried_and_the_asset_starts_a_dag(airflow_on, pg):
+    airflow = airflow_on(pg.with_orders(), "validated.py", application_name="task")
+    airflow.env["AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION"] = "False"
+    airflow.call("dags", "reserialize")
+    airflow.call("dags", "trigger", "aimnet_validated")
+    waiting = "FROM pg_stat_activity WHERE application_name = 'task' AND wait_event_type = 'Lock'"
+    with airflow.running("scheduler --skip-serve-logs"):
+        with pg.engine.connect() as holder:
+            holder.exec_driver_sql("LOCK orders")
+            wait_for(lambda: pg.sql(f"SELECT pg_terminate_backend(pid) {waiting}"), 200, "extract to start")
+        assert airflow.finished("aimnet_validated") == airflow.finished("aimnet_after_orders") == "success"
+    assert airflow.tasks("aimnet_validated")["orders.extract"] == ("success", 2)
+    assert pg.sql("SELECT count(currency), count(total) FROM sales_shadow.orders_checked") == [(600, 600)]
+    (event,) = [json.loads(extra) for (extra,) in airflow.query("SELECT extra FROM asset_event")]
+    assert (event["rows"], event["filled"], event["model"]["action"]) == (600, 145, "trained")
