@@ -22,7 +22,7 @@ Progress = Callable[[str, int, int], None]  # step, done, total
 def run_table(url: str, table: str, *, dry_run: bool = False, **settings: Any) -> dict[str, Any]:
     """Fill a table's gaps into its shadow, and return the summary. Raises `AimNetError` if it cannot."""
     parsed = Settings.parse(settings)
-    with connect(url) as warehouse:
+    with guarded(lambda: connect(url)) as warehouse:
         return dry_run_on(warehouse, table, parsed) if dry_run else run_on(warehouse, table, parsed)
 
 
