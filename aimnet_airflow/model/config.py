@@ -18,7 +18,9 @@ class Config(BaseModel):
     copy_gaps: float = Field(ge=0, le=1)  # the share of training rows that get another row's pattern of gaps
     formulas: bool = True
     counts: bool = True
+    near_rows: int = Field(ge=0)  # how many rows the model stores to vote; 0 is none
     steps: int = Field(gt=0)
+    last_steps: int = Field(ge=0)  # on all rows, once the held-out ones have served
     batch: int = Field(gt=0)
     learning_rate: float = Field(gt=0)
     weight_decay: float = Field(ge=0)
@@ -34,6 +36,7 @@ PAPER: dict[str, Any] = {
     "copy_gaps": 0,
     "formulas": False,
     "counts": False,
+    "near_rows": 0,
     "learning_rate": 0.03,
     "weight_decay": 0.01,
 }
@@ -42,18 +45,19 @@ PAPER: dict[str, Any] = {
 def config_for(rows: int, columns: int, overrides: dict[str, Any]) -> Config:
     """Capacity follows the data: a wide network overfits a small table, and a narrow one underfits a large one."""
     large = rows >= 3_000
-    batch = 256 if large else 64
     defaults = {
-        "width": 64 if columns <= 60 else 32,
-        "heads": 8 if large else 4,
+        "width": 32,
+        "heads": 4 if large else 2,
         "bins": 32 if large else 4,
-        "hidden": 64 if large else 0,
+        "hidden": 32 if large else 0,
         "domain_size": 256,
         "dropout": 0.15,
         "copy_gaps": 0.25,
-        "steps": min(max(8 * rows // batch, 300), 1_000),
-        "batch": batch,
-        "learning_rate": 0.01 if large else 0.02,
+        "steps": min(max(rows // 125, 400), 1_200) if large else 90,
+        "last_steps": 0 if large else 40,
+        "near_rows": min(50_000, 2_000_000 // max(columns, 1)),
+        "batch": 128,
+        "learning_rate": 0.02 if large else 0.04,
         "weight_decay": 0.01 if large else 0.1,
     }
     return Config.model_validate(defaults | overrides)

@@ -13,8 +13,8 @@ from aimnet_airflow.model.roles import Role
 from aimnet_airflow.model.scale import Scale
 from aimnet_airflow.model.values import as_codes, as_numbers, as_seconds, categories_of
 
-Part = Literal["value", "trend", "month", "weekday", "hour"]
-_CALENDAR: tuple[Part, ...] = ("month", "weekday", "hour")
+Part = Literal["value", "trend", "month", "day_of_week", "hour"]
+_CALENDAR: tuple[Part, ...] = ("month", "day_of_week", "hour")
 
 
 @dataclass
@@ -30,6 +30,10 @@ class Cells:
     def __getitem__(self, rows: Array | slice) -> "Cells":
         return Cells(self.codes[rows], self.numbers[rows])
 
+    def feature(self, position: int) -> Array:
+        split = self.codes.shape[1]
+        return self.codes[:, position] if position < split else self.numbers[:, position - split]
+
     def known(self) -> Array:
         """[rows, features], categorical features first."""
         return np.hstack([self.codes >= 0, ~np.isnan(self.numbers)])
@@ -37,6 +41,12 @@ class Cells:
     def hide(self, hidden: Array) -> "Cells":
         split = self.codes.shape[1]
         return Cells(np.where(hidden[:, :split], -1, self.codes), np.where(hidden[:, split:], np.nan, self.numbers))
+
+    def fingerprints(self) -> Array:
+        """A hash of each row."""
+        cells = np.hstack([self.codes, np.nan_to_num(self.numbers, nan=np.inf)])
+        hashes = pd.util.hash_array(cells.ravel()).reshape(cells.shape)
+        return (hashes * np.arange(1, 2 * cells.shape[1], 2, dtype=np.uint64)).sum(1).view(np.int64)
 
 
 @dataclass
@@ -98,6 +108,11 @@ class Encoding:
         return [feature.column for feature in self.categorical] + [feature.column for feature in self.numeric]
 
     @cached_property
+    def sizes(self) -> Array:
+        """Each feature's number of categories; 0 for a number."""
+        return np.array([len(feature.categories) for feature in self.categorical] + [0] * len(self.numeric), int)
+
+    @cached_property
     def target_features(self) -> list[int]:
         first_number = len(self.categorical)
         return [*range(self.n_category_targets), *range(first_number, first_number + self.n_number_targets)]
@@ -132,6 +147,13 @@ class Encoding:
             column = frame[name] if feature.part == "value" else _calendar(seconds[name], feature.part)
             codes[:, i] = as_codes(column, feature.categories)
         return Cells(codes, numbers)
+
+    def standardise(self, cells: Cells, usual: bool = False) -> Array:
+        """The numbers. With `usual`, wild ones become unknown."""
+        z = np.empty_like(cells.numbers)
+        for i, (feature, numbers) in enumerate(zip(self.numeric, cells.numbers.T, strict=True)):
+            z[:, i] = feature.scale.standardise(feature.scale.usual(numbers) if usual else numbers)
+        return z
 
 
 def _calendar(seconds: Array, part: Part) -> pd.Series:

@@ -57,7 +57,7 @@ def fill(
             fitting = fits(frame[name], chosen)
             status[rows, position] = np.where(fitting, IMPUTED, REJECTED)
             if fitting.any():
-                values.isetitem(position, put(frame[name], rows[fitting], chosen[fitting]).array)
+                values.isetitem(position, put(frame[name], rows[fitting], chosen[fitting]))
     words = pd.array(STATUSES, "str")
     named = pd.DataFrame({i: words.take(codes, allow_fill=True) for i, codes in enumerate(status.T)}, frame.index)
     measures = (pd.DataFrame(array, frame.index, frame.columns, copy=False) for array in (confidence, low, high))

@@ -12,8 +12,12 @@ from aimnet_airflow.model.encoding import Cells, Encoding
 from aimnet_airflow.model.holdout import held_out_rows, questions
 from aimnet_airflow.model.opinions import CategoryOpinions, NumberOpinions, Opinions
 from aimnet_airflow.model.paths import Paths
+from aimnet_airflow.model.runtime import in_parallel
+from aimnet_airflow.model.scale import Scale
 from aimnet_airflow.model.scores import Score
 from aimnet_airflow.model.training import Progress
+
+_ENOUGH_TO_TELL = 500  # On fewer held-out cells, real skill may fail to show.
 
 
 @dataclass
@@ -24,64 +28,92 @@ class Model:
     scores: list[Score]
 
     @classmethod
-    def fit(cls, cells: Cells, encoding: Encoding, config: Config, seed: int, progress: Progress | None) -> "Model":
+    def fit(cls, cells: Cells, encoding: Encoding, config: Config, seed: int, progress: Progress) -> "Model":
         rng = np.random.default_rng(seed)
         cells = cells[rng.permutation(len(cells))]
-        split = held_out_rows(len(cells))
-        model = cls(Paths.fit(cells[split:], encoding, config, rng, progress), [], [], [])
-        # One more question for each target, which is not marked, gives opinions even where no cell is held out.
-        asked_cells, asked, source = questions(cells[:split], cells, encoding, rng)
-        spare = cells[:1]
-        asked_cells = Cells(
-            np.vstack([asked_cells.codes, spare.codes]), np.vstack([asked_cells.numbers, spare.numbers])
-        )
-        asked = np.vstack([asked, np.ones(asked.shape[1], bool)])
-        for target, rows, opinions in model.paths.opinions(asked_cells, asked):
-            truth = cells[source[rows[:-1]]]
-            if isinstance(opinions, CategoryOpinions):
-                opinions = CategoryOpinions(opinions.candidates[:-1], opinions.signals[:-1])
-                model._calibrate_category(target, opinions, truth.codes[:, target])
-            else:
-                number = target - encoding.n_category_targets
-                opinions = NumberOpinions(opinions.estimates[:-1], opinions.spreads[:-1])
-                model._calibrate_number(number, opinions, truth.numbers[:, number])
-        model.paths.absorb(cells)
-        return model
+        n_taught = len(cells) - held_out_rows(len(cells))
+        paths = Paths.fit(cells, n_taught, encoding, config, rng, progress)
+        hidden, asked, source = questions(cells, n_taught, encoding, rng)
+        reading = paths.read(hidden, asked)
 
-    def _calibrate_category(self, target: int, opinions: CategoryOpinions, truth: Array) -> None:
-        calibration = CategoryCalibration.fit(opinions, truth)
-        estimates, frequencies = calibration(opinions), self.paths.frequencies[target]
-        right = estimates.values == truth
-        usual = frequencies[estimates.values].clip(1e-6, 1 - 1e-6)
-        sure = estimates.confidence.clip(1e-6, 1 - 1e-6)
-        gain = np.log(np.where(right, sure / usual, (1 - sure) / (1 - usual)))
-        self.categories.append(calibration)
-        self.scores.append(Score.of_category(right, estimates.confidence, truth == frequencies.argmax(), gain))
+        def calibrate(target: int) -> tuple[CategoryCalibration | NumberCalibration, Score]:
+            rows = np.flatnonzero(asked[:, target])
+            truth = cells[source[rows]]
+            opinions = paths.opinions(reading, target, rows, source[rows], truth.codes)[1:]
+            calibration, score = _calibrate(paths, target, opinions, truth[1:], plain=False)
+            if not score.informative and score.cells >= _ENOUGH_TO_TELL:
+                calibration, score = _calibrate(paths, target, opinions, truth[1:], plain=True)
+            return calibration, score
 
-    def _calibrate_number(self, number: int, opinions: NumberOpinions, truth: Array) -> None:
-        scale = self.paths.encoding.numeric[number].scale
-        calibration = NumberCalibration.fit(opinions, truth, scale)
-        estimates, z = calibration(opinions, scale), scale.standardise(scale.usual(truth))
-        right = is_within(estimates.values, truth, scale)
-        # The baseline is rounded as the estimates are, or rounding alone would pass for skill.
-        mean = scale.standardise(scale.plausible(np.array([scale.mean]), np.array([False])))
-        self.numbers.append(calibration)
-        self.scores.append(
-            Score.of_number(scale.standardise(estimates.values) - z, mean - z, right, estimates.confidence)
-        )
+        calibrations, scores = zip(*in_parallel(calibrate, range(len(encoding.targets))), strict=True)
+        paths.absorb(cells, rng)
+        split = encoding.n_category_targets
+        return cls(paths, list(calibrations[:split]), list(calibrations[split:]), list(scores))
 
     def estimate(self, cells: Cells, wanted: Array) -> Iterator[tuple[int, Array, Estimates]]:
-        """For each target with `wanted` cells ([rows, targets]): its position, those rows, and their estimates."""
-        for target, rows, opinions in self.paths.opinions(cells, wanted):
-            yield target, rows, self._decide(target, opinions)
+        """For each target with `wanted` cells ([rows, targets]): its position, those rows, and their estimates.
 
-    def _decide(self, target: int, opinions: Opinions) -> Estimates:
-        if isinstance(opinions, NumberOpinions):
-            number = target - len(self.categories)
-            return self.numbers[number](opinions, self.paths.encoding.numeric[number].scale)
-        estimates = self.categories[target](opinions)
-        if not self.scores[target].informative:
+        A wanted cell that is observed is estimated as if it were a gap, and its row gives no vote or count.
+        """
+        observed = (wanted & cells.known()[:, self.paths.encoding.target_features]).any(0)
+        yield from self._estimate(cells, wanted & ~observed, cells, np.full(len(cells), -1))
+        for target in np.flatnonzero(observed).tolist():
+            rows = np.flatnonzero(wanted[:, target])
+            yield target, rows, self.estimate_hiding(cells[rows], target, np.False_)
+
+    def estimate_hiding(self, cells: Cells, target: int, hidden: Array | np.bool) -> Estimates:
+        """One target in every row, with its own cell and the `hidden` ones ([rows, features]) out of sight."""
+        encoding = self.paths.encoding
+        observed = cells.known()[:, encoding.target_features[target]]
+        wanted = np.tile(np.arange(len(encoding.targets)) == target, (len(cells), 1))
+        shown = cells.hide(hidden | encoding.own_features[[target]])
+        return self._estimate(shown, wanted, cells, np.where(observed, self.paths.locate(cells), -1))[0][2]
+
+    def _estimate(self, cells: Cells, wanted: Array, whole: Cells, own: Array) -> list[tuple[int, Array, Estimates]]:
+        if not wanted.any():
+            return []
+        reading = self.paths.read(cells, wanted)
+
+        def decide(target: int) -> tuple[int, Array, Estimates]:
+            rows = np.flatnonzero(wanted[:, target])
+            opinions = self.paths.opinions(reading, target, rows, own[rows], whole.codes[rows])
+            if isinstance(opinions, NumberOpinions):
+                number = target - len(self.categories)
+                return target, rows, self.numbers[number](opinions, self.paths.encoding.numeric[number].scale)
             # With no skill shown, a value is no likelier than it is common, whatever noise the network has fitted.
-            usual = self.paths.frequencies[target][estimates.values]
-            estimates.confidence = np.minimum(usual, self.categories[target].confidence.ceiling)
-        return estimates
+            limits = None if self.scores[target].informative else self.paths.frequencies[target]
+            return target, rows, self.categories[target](opinions, limits)
+
+        return in_parallel(decide, np.flatnonzero(wanted.any(0)).tolist())
+
+
+def _calibrate(
+    paths: Paths, target: int, opinions: Opinions, truth: Cells, plain: bool
+) -> tuple[CategoryCalibration | NumberCalibration, Score]:
+    """`plain` answers the mean or mode, whatever the paths say."""
+    if isinstance(opinions, CategoryOpinions):
+        return _calibrate_category(opinions, truth.codes[:, target], paths.frequencies[target], plain)
+    number = target - paths.encoding.n_category_targets
+    return _calibrate_number(opinions, truth.numbers[:, number], paths.encoding.numeric[number].scale, plain)
+
+
+def _calibrate_category(
+    opinions: CategoryOpinions, truth: Array, frequencies: Array, plain: bool
+) -> tuple[CategoryCalibration, Score]:
+    calibration = CategoryCalibration.fit(opinions, truth, plain)
+    estimates = calibration(opinions)
+    right = estimates.values == truth
+    usual, sure = frequencies[estimates.values].clip(1e-6, 1 - 1e-6), estimates.confidence.clip(1e-6, 1 - 1e-6)
+    gain = np.log(np.where(right, sure / usual, (1 - sure) / (1 - usual)))
+    return calibration, Score.of_category(right, estimates.confidence, truth == frequencies.argmax(), gain)
+
+
+def _calibrate_number(
+    opinions: NumberOpinions, truth: Array, scale: Scale, plain: bool
+) -> tuple[NumberCalibration, Score]:
+    calibration = NumberCalibration.fit(opinions, truth, scale, plain)
+    estimates, z = calibration(opinions, scale), scale.standardise(scale.usual(truth))
+    right = is_within(estimates.values, truth, scale)
+    # The baseline is rounded as the estimates are, or rounding alone would pass for skill.
+    mean = scale.standardise(scale.plausible(np.array([scale.mean]), np.array([False])))
+    return calibration, Score.of_number(scale.standardise(estimates.values) - z, mean - z, right, estimates.confidence)

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from aimnet_airflow.model.arrays import Array
+from aimnet_airflow.model.solvers import weigh
 
 _MAX_TERMS = 16
 _CANDIDATES = 64
 _SEARCH_ROWS = 1_500
 _FIT_ROWS = 10_000
 _ROWS_PER_TERM = 8
+_STRAY = 10  # times the median error
 
 
 @dataclass
@@ -22,14 +24,15 @@ class Formula:
     intercept: float
     error: float  # typical, when every term is known
 
-    def apply(self, z: Array, spread: Array) -> tuple[Array, Array]:
+    def apply(self, z: Array, doubts: Array, rows: Array) -> tuple[Array, Array]:
         """Estimate and expected error, from the terms' values and their own errors (zero where observed)."""
-        passed_on = np.square(np.take(spread, self.terms, 1) * self.weights).sum(1)
-        return (np.take(z, self.terms, 1) * self.weights).sum(1) + self.intercept, np.sqrt(self.error**2 + passed_on)
+        terms = np.ix_(rows, self.terms)
+        passed_on = weigh(doubts[terms] ** 2, self.weights**2)
+        return weigh(z[terms], self.weights) + self.intercept, np.sqrt(self.error**2 + passed_on)
 
 
 def find_formula(z: Array, target: int, candidates: Array) -> Formula | None:
-    """Choose terms one at a time, each time the one that removes most of the error left."""
+    """The target from some of the `candidates`, all positions in `z`; None if none of them helps."""
     z = z[np.flatnonzero(~np.isnan(z[:, target]))[:_FIT_ROWS]]
     if len(z) < 2 * _ROWS_PER_TERM or not len(candidates):
         return None
@@ -37,10 +40,24 @@ def find_formula(z: Array, target: int, candidates: Array) -> Formula | None:
         related = np.abs(z[:_SEARCH_ROWS, target] @ np.nan_to_num(z[:_SEARCH_ROWS, candidates]))
         candidates = candidates[np.argsort(-related)[:_CANDIDATES]]
     y, x = z[:, target], z[:, candidates]
+    if not (chosen := _choose(x, y)):
+        return None
+    formula = _robust_fit(x[:, chosen], y, candidates[chosen])
+    # A few mistyped totals drown a small term. Without the worst rows, an exact sum may come to light.
+    errors = np.abs(y - x[:, chosen] @ formula.weights - formula.intercept)
+    clean = errors <= np.nanquantile(errors, 0.9)
+    if np.nanmax(errors) > _STRAY * np.nanmedian(errors) and (chosen := _choose(x[clean], y[clean])):
+        second = _robust_fit(x[:, chosen], y, candidates[chosen])
+        return second if second.error < 0.1 * formula.error else formula
+    return formula
+
+
+def _choose(x: Array, y: Array) -> list[int]:
+    """Terms one at a time, each time the one that removes most of the error left."""
     chosen: list[int] = []
-    useful, rows = 0, np.arange(len(z))
+    useful, rows, n_candidates = 0, np.arange(len(y)), x.shape[1]
     # A difference of two large columns looks unrelated to each alone, so look a little past a useless term.
-    while len(chosen) < min(_MAX_TERMS, len(candidates), useful + 3):
+    while len(chosen) < min(_MAX_TERMS, n_candidates, useful + 3):
         probe = rows[:_SEARCH_ROWS]
         gain, left = _gains(np.column_stack([np.ones(len(probe)), x[probe][:, chosen], y[probe]]), x[probe])
         gain[chosen] = 0
@@ -49,8 +66,8 @@ def find_formula(z: Array, target: int, candidates: Array) -> Formula | None:
             break
         chosen.append(best)
         rows = rows[~np.isnan(x[rows, best])]
-        useful = len(chosen) if gain[best] > 10 + 2 * np.log(len(candidates)) else useful
-    return _robust_fit(x[:, chosen[:useful]], y, candidates[chosen[:useful]]) if useful else None
+        useful = len(chosen) if gain[best] > 10 + 2 * np.log(n_candidates) else useful
+    return chosen[:useful]
 
 
 def _gains(base: Array, x: Array) -> tuple[Array, float]:

@@ -11,19 +11,22 @@ _PATTERN_ROWS = 20_000
 
 
 def held_out_rows(n_rows: int) -> int:
-    return int(min(max(0.15 * n_rows, min(0.3 * n_rows, 80)), 10_000))
+    """A small table holds out a larger share, since calibration needs a few hundred cells a column."""
+    return int(min(max(0.15 * n_rows, min(0.3 * n_rows, 300)), 3_000))
 
 
-def questions(held: Cells, table: Cells, encoding: Encoding, rng: np.random.Generator) -> tuple[Cells, Array, Array]:
+def questions(table: Cells, n_taught: int, encoding: Encoding, rng: np.random.Generator) -> tuple[Cells, Array, Array]:
     """Copies of held-out rows with cells hidden; which cells are asked ([copies, targets]); the row each one copies.
 
     If `total` and `net` go missing together, a confidence in `total` measured with `net` in view is false. So each
     question also hides what a real row that lacks this column lacks, as far as that goes beyond chance.
+
+    The first copy asks for every target and is not to be marked. It gives opinions even where no cell is held out.
     """
-    known, gaps = held.known(), ~table[:_PATTERN_ROWS].known()
+    known, gaps = table[n_taught:].known(), ~table[:_PATTERN_ROWS].known()
     features = np.array(encoding.target_features)
     rounds = min(len(features), _MAX_ROUNDS)
-    parts = []
+    parts = [(np.zeros(1, int), np.ones((1, len(features)), bool), np.ones((1, known.shape[1]), bool))]
     for first in range(rounds):
         # A wide table asks several columns at once, a small share of the row.
         targets = np.arange(first, len(features), rounds)
@@ -36,9 +39,9 @@ def questions(held: Cells, table: Cells, encoding: Encoding, rng: np.random.Gene
         for target in targets:
             hidden |= encoding.own_features[target]
             hidden |= _missing_along(gaps, features[target], len(rows), rng)[:, _first_feature(encoding)]
-        parts.append((rows, asked, hidden))
+        parts.append((n_taught + rows, asked, hidden))
     rows, asked, hidden = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return held[rows].hide(hidden), asked, rows
+    return table[rows].hide(hidden), asked, rows
 
 
 def _first_feature(encoding: Encoding) -> Array:

@@ -1,7 +1,7 @@
 """`AimNetImputer`: the model behind scikit-learn's habits, on pandas frames."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from os import PathLike
@@ -18,6 +18,7 @@ from aimnet_airflow.model.applicability import Gate, find_gates
 from aimnet_airflow.model.arrays import Label
 from aimnet_airflow.model.config import PAPER, config_for
 from aimnet_airflow.model.encoding import Encoding
+from aimnet_airflow.model.explanation import Explanation, explain
 from aimnet_airflow.model.filling import Imputation, fill
 from aimnet_airflow.model.fitted import Model
 from aimnet_airflow.model.options import Options
@@ -95,7 +96,7 @@ class AimNetImputer:
         y: object = None,
         *,
         roles: dict[Label, Role] | None = None,
-        progress: Progress | None = None,
+        progress: Progress = None,
     ) -> Self:
         """Learn every eligible column, with or without gaps. `roles` replaces the guesses, for who knows more."""
         frame = _as_frame(frame)
@@ -132,6 +133,20 @@ class AimNetImputer:
 
     def fit_transform(self, frame: pd.DataFrame, y: object = None) -> pd.DataFrame:
         return self.fit(frame).transform(frame)
+
+    def explain(self, frame: pd.DataFrame, row_label: Hashable, column: Label) -> Explanation:
+        """One cell's estimate, its runners-up and the columns behind it. An observed cell is taken for a gap."""
+        frame, model = _as_frame(frame), self.model_
+        if model is None or column not in model.paths.encoding.targets:
+            if role := self.roles_.get(column):
+                raise SettingsError(f'Column "{column}" is not filled ({role.reason}), so there is nothing to explain.')
+            raise SettingsError(f'The model has no column "{column}".{suggest(str(column), self.roles_)}')
+        row = frame.loc[[row_label]] if row_label in frame.index else frame.iloc[:0]
+        if len(row) != 1:
+            raise SettingsError(f"`row_label` must name one row of the frame, and names {len(row)}.")
+        status = self.impute(row).status[column].iloc[0]
+        with one_thread():
+            return explain(model, row, model.paths.encoding.targets.index(column), None if pd.isna(status) else status)
 
     def unseen_rates(self, frame: pd.DataFrame) -> dict[Label, float]:
         """For each column in use, the share of its values that give no context: new categories, NaN, infinity."""

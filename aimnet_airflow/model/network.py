@@ -85,6 +85,11 @@ class Embeddings(nn.Module):
         # A category that training did not meet still has its random vector, so it must count as unknown.
         self.register_buffer("familiar", torch.ones(sum(sizes)))
 
+    def meet(self, codes: Array) -> None:
+        """Note the categories that training will see. A value met once could only teach it to recite that row."""
+        seen = np.bincount((codes + self.offsets[:, 0].cpu().numpy())[codes >= 0], minlength=len(self.familiar))
+        self.familiar.copy_(torch.from_numpy(seen > 1))
+
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         codes, x = inputs.codes + self.offsets, inputs.z[:, None]
         known_numbers = inputs.known[len(codes) :]
@@ -133,8 +138,8 @@ class AimNet(nn.Module):
         own = encoding.own_features
         in_group = [own[:, np.add(group, len(encoding.categorical))].any(1) for group in encoding.groups]
         self.register_buffer("mask", torch.tensor(np.column_stack([own, *in_group])), persistent=False)
-        scores = torch.randn(config.heads, *self.mask.shape) * (config.attention and config.heads > 1)
-        self.scores = nn.Parameter(scores, requires_grad=config.attention)
+        scores = torch.randn(config.heads, *self.mask.shape) * (config.heads > 1)
+        self.scores = nn.Parameter(scores * 0.6)
         if config.hidden:
             self.gate = Linears(n_targets, k, 2 * config.hidden)
             self.merge = Linears(n_targets, config.hidden, k, gain=0.5)
@@ -151,9 +156,16 @@ class AimNet(nn.Module):
         """Equal for targets that share a head. A pruned target has its own."""
         return -1 - position if size > self.config.domain_size else math.ceil(math.log(max(size, 8), 2) / 1.5)
 
+    @torch.no_grad()
+    def start_from(self, frequencies: list[Array]) -> None:
+        """Begin by answering each categorical target's frequencies."""
+        for target, shares in enumerate(frequencies):
+            head = self.head_of(target)
+            head.bias[target - head.targets.start, : len(shares), 0] = torch.from_numpy(np.log(shares * len(shares)))
+
     def attention(self) -> Tensor:
         """[heads, T, F + groups]. The weights depend on the target, not on the row."""
-        return self.scores.masked_fill(self.mask, _OFF).softmax(-1) * ~self.mask
+        return (self.scores * self.config.attention).masked_fill(self.mask, _OFF).softmax(-1) * ~self.mask
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Each target's context: [T, k, B]."""

@@ -1,10 +1,16 @@
 """Where and how torch runs, without disturbing the program around us."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 from threadpoolctl import threadpool_limits
+
+_THREADS = 2
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def device() -> torch.device:
@@ -24,6 +30,12 @@ def one_thread() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """For independent jobs. Unlike torch's own threads these never spin for each other, so load does no harm."""
+    with ThreadPoolExecutor(_THREADS, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        return list(pool.map(function, items))
 
 
 @contextmanager

@@ -52,6 +52,11 @@ class Scale:
     def standardise(self, numbers: Array) -> Array:
         return (numbers - self.mean) / self.std
 
+    def place(self, z: Array) -> Array:
+        """From -1 to 1: mostly a standardised number's rank, with room left to tell apart the values in a tail."""
+        rank = np.interp(z, self.standardise(self.edges), np.linspace(-1, 1, len(self.edges)))
+        return 0.7 * rank + 0.3 * np.tanh(z / 3)
+
     def usual(self, numbers: Array) -> Array:
         """The numbers, with NaN for those so far outside the observed range that nothing is known about them."""
         margin = self.high - self.low

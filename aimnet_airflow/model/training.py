@@ -9,29 +9,31 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 
 from aimnet_airflow.model.arrays import Array
+from aimnet_airflow.model.config import Config
 from aimnet_airflow.model.cooccurrence import Cooccurrence
 from aimnet_airflow.model.encoding import Cells, Encoding
 from aimnet_airflow.model.network import AimNet, CategoryHead, Inputs
 
-Progress = Callable[[int, int], None]
+Progress = Callable[[int, int], None] | None
 
 
 def train(
     network: AimNet,
     cells: Cells,
     encoding: Encoding,
+    config: Config,
     cooccurrences: list[list[Cooccurrence]],
     rng: np.random.Generator,
-    progress: Progress | None,
+    progress: Progress,
 ) -> None:
-    config, device = network.config, network.scores.device
+    device = network.scores.device
+    network.embed.meet(cells.codes)
     inputs = Inputs.of(cells, encoding, device)
-    _start_from_frequencies(network, cells)
     known = cells.known()
     target_known = torch.from_numpy(_learnable(cells, encoding).T.astype(np.float32)).to(device)
     order = np.concatenate([rng.permutation(len(cells)) for _ in range(config.steps * config.batch // len(cells) + 1)])
     gappy = np.flatnonzero(~known[:, encoding.target_features].all(1))
-    optimiser = _AdamW([parameter for parameter in network.parameters() if parameter.requires_grad])
+    optimiser = _AdamW(list(network.requires_grad_().parameters()))
     for step in range(config.steps):
         rows = order[step * config.batch : (step + 1) * config.batch]
         # Column dropout. Each row has its own rate, so that the network also meets rows as whole as they come.
@@ -47,7 +49,7 @@ def train(
         for head, own in zip(network.heads(), context.split(_sizes(network)), strict=False):
             truth = batch.codes[head.targets]
             if head.weight.shape[1] > config.domain_size:
-                domain = _domain(cells.codes[rows], head, cooccurrences, config.domain_size, rng)
+                domain = _domain(cells[rows], head, cooccurrences, config.domain_size, rng)
                 losses.append(_pruned_loss(head, own, truth, torch.from_numpy(domain).to(device)))
             else:
                 losses.append(functional.cross_entropy(head(own), truth, reduction="none"))
@@ -59,6 +61,7 @@ def train(
         optimiser.step(loss, config.learning_rate * min(warm_up, decay), config.weight_decay)
         if progress:
             progress(step + 1, config.steps)
+    network.requires_grad_(False)
 
 
 def _sizes(network: AimNet) -> list[int]:
@@ -71,22 +74,8 @@ def _learnable(cells: Cells, encoding: Encoding) -> Array:
     return np.column_stack([cells.codes[:, : encoding.n_category_targets] >= 0, *(~np.isnan(n) for n in numbers)])
 
 
-@torch.no_grad()
-def _start_from_frequencies(network: AimNet, cells: Cells) -> None:
-    embed = network.embed
-    offsets = embed.offsets[:, 0].cpu().numpy()
-    seen = torch.from_numpy(np.bincount((cells.codes + offsets)[cells.codes >= 0], minlength=len(embed.familiar)))
-    # A value met once could only teach the network to recite that row.
-    embed.familiar.copy_(seen > 1)
-    for head in network.heads():
-        for i, target in enumerate(range(head.targets.start, head.targets.stop)):
-            size = int((head.padding[i] == 0).sum())
-            counts = seen[offsets[target] : offsets[target] + size] + 0.5
-            head.bias[i, :size, 0] = (counts / counts.mean()).log()
-
-
 def _domain(
-    codes: Array, head: CategoryHead, cooccurrences: list[list[Cooccurrence]], size: int, rng: np.random.Generator
+    cells: Cells, head: CategoryHead, cooccurrences: list[list[Cooccurrence]], size: int, rng: np.random.Generator
 ) -> Array:
     """The batch's candidates: its true values, those that co-occur with its rows' other cells, and random negatives.
 
@@ -94,9 +83,9 @@ def _domain(
     D vectors for each cell into one matrix product.
     """
     target, n_values = head.targets.start, head.weight.shape[1]
-    related = [counts.lookup(codes)[0].ravel() for counts in cooccurrences[target]]
+    related = [counts.lookup(cells, np.full(len(cells), -1))[0].ravel() for counts in cooccurrences[target]]
     pool = np.concatenate([rng.choice(values, size // 4) for values in related] + [rng.integers(n_values, size=size)])
-    return np.union1d(pool[:size], np.maximum(codes[:, target], 0))
+    return np.union1d(pool[:size], np.maximum(cells.codes[:, target], 0))
 
 
 def _pruned_loss(head: CategoryHead, context: Tensor, truth: Tensor, domain: Tensor) -> Tensor:
