@@ -1,0 +1,1 @@
+"""The imputer beside its peers. Run `python -m benchmarks --help`."""

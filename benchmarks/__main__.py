@@ -1,0 +1,69 @@
+"""Run the benchmark, keep its scores in a file, and print its tables."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks import cases, report
+from benchmarks.limits import measure_limit
+from benchmarks.measure import Figures, measure
+from benchmarks.peers import PEERS
+from benchmarks.plan import METHODS, SECTIONS
+
+ROOT = Path(__file__).parent.parent
+KEY = ("case", "method", "seed")
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="the folder with datasets.json and its tables")
+    parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=list(SECTIONS), help="default: all")
+    parser.add_argument("--quick", action="store_const", dest="sections", const=["quick"], help="ten tables at 20%%")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="run only these")
+    parser.add_argument("--scores", type=Path, default=ROOT / "benchmarks/scores.jsonl", help="read, then updated")
+    parser.add_argument("--fresh-peers", action="store_true", help="run a peer even if its score is in that file")
+    parser.add_argument("--docs", action="store_true", help="rewrite the tables and chart of docs/benchmarks.md")
+    return parser.parse_args()
+
+
+def _run(data: Path, case: str, method: str, seed: int) -> Figures:
+    if case.startswith("limits/"):
+        return measure_limit(case.removeprefix("limits/"), data)
+    built = cases.build(data, case, seed)
+    try:
+        return measure(built, method, seed)
+    except Exception as error:
+        if method not in PEERS or isinstance(error, ImportError):
+            raise
+        return {"failed": 1}
+
+
+def main() -> None:
+    arguments = _arguments()
+    lines = arguments.scores.read_text().splitlines() if arguments.scores.exists() else []
+    scores = {tuple(score[part] for part in KEY): score for score in map(json.loads, lines)}
+    if arguments.sections:
+        _run(arguments.data, "random/balance/0.2", "ours", 0)  # The first fit of a process also loads libraries.
+    for run in dict.fromkeys(run for section in arguments.sections for run in SECTIONS[section]):
+        method = run[1].split()[0]
+        if method not in arguments.methods or (method in PEERS and run in scores and not arguments.fresh_peers):
+            continue
+        try:
+            figures = {name: float(f"{value:.5g}") for name, value in _run(arguments.data, *run).items()}
+        except ImportError as error:
+            print(f"Skipped {method}: {error}. Install the `benchmarks` extra.", file=sys.stderr)
+            continue
+        scores[run] = dict(zip(KEY, run, strict=True)) | figures
+        arguments.scores.write_text("".join(json.dumps(scores[key]) + "\n" for key in sorted(scores)))
+    results = report.Results(pd.DataFrame(scores.values()))
+    for section in arguments.sections:
+        print(f"## {section}\n\n{report.TABLES[section](results)}\n")
+    if arguments.docs:
+        report.write_docs(results, ROOT / "docs/benchmarks.md")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""What a user would otherwise run. Each takes a frame with gaps and the columns to fill, and uses every core."""
+
+import os
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.cases import categories_of
+
+_ROUNDS = 3
+
+
+def _threads() -> int:
+    return int(os.environ.get("OMP_NUM_THREADS", os.cpu_count()))
+
+
+def _typed(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.astype(dict.fromkeys(categories_of(frame), "category"))
+
+
+def mean_mode(frame: pd.DataFrame, columns: list[str], seed: int) -> pd.DataFrame:
+    discrete = categories_of(frame)
+    return frame.fillna({c: frame[c].mode()[0] if c in discrete else frame[c].mean() for c in frame})
+
+
+def xgboost(frame: pd.DataFrame, columns: list[str], seed: int) -> pd.DataFrame:
+    """One default model a column, which takes the other columns' gaps as they are."""
+    from xgboost import XGBClassifier, XGBRegressor
+
+    typed, filled = _typed(frame), frame.copy()
+    settings = {"enable_categorical": True, "random_state": seed, "n_jobs": _threads()}
+    for name in columns:
+        gaps, x = frame[name].isna(), typed.drop(columns=name)
+        if name in categories_of(frame):
+            codes, values = pd.factorize(frame[name][~gaps])
+            chosen = XGBClassifier(**settings).fit(x[~gaps], codes).predict(x[gaps]) if len(values) > 1 else 0
+            filled.loc[gaps, name] = np.asarray(values)[chosen]
+        else:
+            filled.loc[gaps, name] = XGBRegressor(**settings).fit(x[~gaps], frame[name][~gaps]).predict(x[gaps])
+    return filled
+
+
+def missforest(frame: pd.DataFrame, columns: list[str], seed: int) -> pd.DataFrame:
+    """Stekhoven and Bühlmann (2012): 100 trees a column, trying the square root of the columns at each split."""
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+
+    typed, discrete = _typed(mean_mode(frame, columns, seed)), categories_of(frame)
+    x = typed.assign(**{c: typed[c].cat.codes for c in discrete}).astype(float)
+    for name in _ROUNDS * sorted(columns, key=lambda name: frame[name].isna().sum()):
+        kind = RandomForestClassifier if name in discrete else RandomForestRegressor
+        forest = kind(100, max_features="sqrt", n_jobs=_threads(), random_state=seed)
+        gaps, others = frame[name].isna().to_numpy(), x.drop(columns=name).to_numpy()
+        x.loc[gaps, name] = forest.fit(others[~gaps], x[name][~gaps]).predict(others[gaps])
+    return x.assign(**{c: typed[c].cat.categories[x[c].astype(int)] for c in discrete})
+
+
+def mice(frame: pd.DataFrame, columns: list[str], seed: int) -> pd.DataFrame:
+    """miceforest without mean matching, which would add noise on purpose."""
+    from miceforest import ImputationKernel
+
+    kernel = ImputationKernel(_typed(frame), variable_schema=columns, mean_match_candidates=0, random_state=seed)
+    kernel.mice(_ROUNDS, num_threads=_threads())
+    return kernel.complete_data().astype(frame.dtypes)
+
+
+PEERS = {"mean/mode": mean_mode, "XGBoost": xgboost, "MissForest": missforest, "MICE": mice}
