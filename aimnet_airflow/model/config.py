@@ -55,8 +55,8 @@ def config_for(rows: int, columns: int, overrides: dict[str, Any]) -> Config:
         "copy_gaps": 0.25,
         "steps": min(max(rows // 125, 400), 1_200) if large else 90,
         "last_steps": 0 if large else 40,
-        "near_rows": min(50_000, 2_000_000 // max(columns, 1)),
-        "batch": 128,
+        "near_rows": min(50_000, 1_000_000 // max(columns, 1)),
+        "batch": 128 if columns <= 100 else 48,
         "learning_rate": 0.02 if large else 0.04,
         "weight_decay": 0.01 if large else 0.1,
     }

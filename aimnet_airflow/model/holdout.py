@@ -6,7 +6,8 @@ from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.encoding import Cells, Encoding
 
 _MAX_ROUNDS = 20
-_CELLS_PER_COLUMN = 2_000
+_CELLS = 150_000
+_CELLS_PER_COLUMN = 600, 2_000
 _PATTERN_ROWS = 20_000
 
 
@@ -31,7 +32,7 @@ def questions(table: Cells, n_taught: int, encoding: Encoding, rng: np.random.Ge
         # A wide table asks several columns at once, a small share of the row.
         targets = np.arange(first, len(features), rounds)
         answerable = known[:, features[targets]]
-        answerable &= answerable.cumsum(0) <= _CELLS_PER_COLUMN
+        answerable &= answerable.cumsum(0) <= np.clip(_CELLS // len(features), *_CELLS_PER_COLUMN)
         rows = np.flatnonzero(answerable.any(1))
         asked = np.zeros((len(rows), len(features)), bool)
         asked[:, targets] = answerable[rows]

@@ -41,8 +41,8 @@ class Inputs(NamedTuple):
         arrays = np.maximum(cells.codes.T, 0, order="C"), z, rank, known.astype(np.float32)
         return cls(*(torch.from_numpy(array).to(device) for array in arrays))
 
-    def rows(self, index: Tensor | slice) -> "Inputs":
-        return Inputs(*(tensor[:, index] for tensor in self))
+    def rows(self, index: Tensor) -> "Inputs":
+        return Inputs(*(tensor.index_select(1, index) for tensor in self))
 
 
 class Linears(nn.Module):

@@ -14,6 +14,7 @@ from aimnet_airflow.model.runtime import device, in_parallel
 from aimnet_airflow.model.search import Points
 
 _BLOCK = 256
+_WIDE = 64  # Past this many features, a whole block would not fit in the processor's cache.
 
 
 @dataclass
@@ -34,11 +35,12 @@ class Reading:
         asked = torch.from_numpy(wanted[:, :n_categories]).to(device())
 
         def read(rows: Array) -> tuple[Tensor, Tensor]:
-            context, own = network(inputs.rows(torch.from_numpy(rows))), asked[rows[0] : rows[-1] + 1]
+            context, own = network(inputs.rows(torch.from_numpy(rows).to(device()))), asked[rows[0] : rows[-1] + 1]
             kept = context[:n_categories].permute(2, 0, 1)[: len(own)][own]
             return kept, torch.stack(network.numbers(context)).permute(2, 0, 1)[: len(own)]
 
-        contexts, numbers = (torch.cat(parts) for parts in zip(*in_parallel(read, _blocks(len(cells))), strict=True))
+        blocks = _blocks(len(cells), _BLOCK if len(encoding.columns) <= _WIDE else _BLOCK // 4)
+        contexts, numbers = (torch.cat(parts) for parts in zip(*in_parallel(read, blocks), strict=True))
         owner = asked.nonzero()[:, 1]
         beyond = ((0, 0), (0, 0), (0, len(encoding.numeric) - encoding.n_number_targets))
         estimates, log_spreads = np.pad(numbers.cpu().double().numpy(), beyond).transpose(1, 0, 2)
@@ -62,15 +64,15 @@ def _points(encoding: Encoding, cells: Cells, estimates: Array, spreads: Array) 
     return Points(places, doubts)
 
 
-def _blocks(n: int) -> list[Array]:
+def _blocks(n: int, size: int) -> list[Array]:
     """Row numbers in whole blocks, the last filled up with repeats.
 
     A matrix product may round differently at another size, and a row's answer must not depend on its batch.
     """
-    return list(np.minimum(np.arange(-(-n // _BLOCK) * _BLOCK), n - 1).reshape(-1, _BLOCK))
+    return list(np.minimum(np.arange(-(-n // size) * size), n - 1).reshape(-1, size))
 
 
 def in_blocks(function: Callable[[Tensor, Array], tuple[Tensor, ...]], x: Tensor) -> list[Array]:
     """Apply `function(block, its row numbers)` to the rows of `x`, with answers that do not depend on their number."""
-    results = [function(x[rows], rows) for rows in _blocks(len(x))]
+    results = [function(x[rows], rows) for rows in _blocks(len(x), _BLOCK)]
     return [torch.cat(parts)[: len(x)].cpu().numpy() for parts in zip(*results, strict=True)]

@@ -1,6 +1,7 @@
 """Find the stored rows that lie nearest to a row with gaps, measuring only along the cells that it has."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import hadamard
@@ -77,8 +78,7 @@ def _factors(stored: Points, queries: Points, sizes: Array, weights: Array) -> t
     left, right = [], []
     for i, radius in enumerate((_RADIUS * np.sqrt(weights / weights.sum())).astype(np.float32)):
         if sizes[i]:
-            signs = _signs(sizes[i])
-            signs *= np.round(radius * 0.4 / np.sqrt(len(signs)))
+            signs = _signs(sizes[i]) * np.round(radius * 0.4 / len(_signs(sizes[i])) ** 0.5)
             left.extend(-2 * signs.take(queries.places[i].astype(int), 1))
             right.extend(signs.take(stored.places[i].astype(int), 1))
         else:
@@ -90,6 +90,7 @@ def _factors(stored: Points, queries: Points, sizes: Array, weights: Array) -> t
     return np.array(left, np.float32).T, np.array(right, np.float32).T
 
 
+@lru_cache(64)
 def _signs(size: int) -> Array:
     """[up to 8, size + 1]: a corner of a cube for each category, and last its centre, for an unknown cell."""
     scrambled = np.arange(size + 1) * 2654435761 >> np.arange(12, 20)[:, None] & 1
