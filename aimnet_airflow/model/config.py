@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+_MAX_STEPS = 2_000
+
 
 class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -20,6 +22,7 @@ class Config(BaseModel):
     counts: bool = True
     near_rows: int = Field(ge=0)  # how many rows the model stores to vote; 0 is none
     steps: int = Field(gt=0)
+    epochs: int = Field(0, ge=0)  # unless `steps` is given, it grows to this many passes, within _MAX_STEPS
     last_steps: int = Field(ge=0)  # on all rows, once the held-out ones have served
     batch: int = Field(gt=0)
     learning_rate: float = Field(gt=0)
@@ -37,6 +40,7 @@ PAPER: dict[str, Any] = {
     "formulas": False,
     "counts": False,
     "near_rows": 0,
+    "epochs": 20,
     "learning_rate": 0.03,
     "weight_decay": 0.01,
 }
@@ -60,4 +64,7 @@ def config_for(rows: int, columns: int, overrides: dict[str, Any]) -> Config:
         "learning_rate": 0.02 if large else 0.04,
         "weight_decay": 0.01 if large else 0.1,
     }
-    return Config.model_validate(defaults | overrides)
+    config = Config.model_validate(defaults | overrides)
+    if "steps" in overrides:
+        return config
+    return config.model_copy(update={"steps": max(config.steps, min(config.epochs * rows // config.batch, _MAX_STEPS))})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from aimnet_airflow.model.arrays import Array
-from aimnet_airflow.model.calibration import CategoryCalibration, Estimates, NumberCalibration, is_within
+from aimnet_airflow.model.calibration import CategoryCalibration, Confidence, Estimates, NumberCalibration, is_within
 from aimnet_airflow.model.config import Config
 from aimnet_airflow.model.encoding import Cells, Encoding
 from aimnet_airflow.model.holdout import held_out_rows, questions
@@ -46,7 +46,8 @@ class Model:
             return calibration, score
 
         calibrations, scores = zip(*in_parallel(calibrate, range(len(encoding.targets))), strict=True)
-        paths.absorb(cells, rng)
+        if config.last_steps:
+            paths.absorb(cells, rng)
         split = encoding.n_category_targets
         return cls(paths, list(calibrations[:split]), list(calibrations[split:]), list(scores))
 
@@ -103,7 +104,10 @@ def _calibrate_category(
     calibration = CategoryCalibration.fit(opinions, truth, plain)
     estimates = calibration(opinions)
     right = estimates.values == truth
-    usual, sure = frequencies[estimates.values].clip(1e-6, 1 - 1e-6), estimates.confidence.clip(1e-6, 1 - 1e-6)
+    # A value that was common by luck is right less often than its frequency says. Knowing that is no skill.
+    usual = frequencies[estimates.values]
+    usual = np.minimum(usual, Confidence.fit(usual, right)(usual))
+    usual, sure = usual.clip(1e-6, 1 - 1e-6), estimates.confidence.clip(1e-6, 1 - 1e-6)
     gain = np.log(np.where(right, sure / usual, (1 - sure) / (1 - usual)))
     return calibration, Score.of_category(right, estimates.confidence, truth == frequencies.argmax(), gain)
 

@@ -9,6 +9,8 @@ from aimnet_airflow.model.arrays import Array
 
 THRESHOLDS = (0.5, 0.8, 0.9, 0.99)
 _SIGNIFICANT = 2.5
+_AGREEING = 3  # Both in standard errors.
+_BY_FITTING = 4  # The log-likelihood that calibration can gain on pure noise.
 
 
 @dataclass
@@ -23,7 +25,9 @@ class Score:
     @classmethod
     def of_category(cls, right: Array, confidence: Array, mode_right: Array, gain: Array) -> "Score":
         """`gain` is each cell's log-likelihood under the model less that under the column's frequencies."""
-        informative = _positive(gain) or _positive(right.astype(float) - mode_right)
+        informative = (_positive(gain) and bool(gain.sum() > _BY_FITTING)) or _positive(
+            right.astype(float) - mode_right
+        )
         return cls("accuracy", _mean(right), _mean(mode_right), len(right), informative, _curve(right, confidence))
 
     @classmethod
@@ -31,7 +35,7 @@ class Score:
         """Errors are in standard deviations, and NaN for a wild truth."""
         error, mean_error = error[~np.isnan(error)], mean_error[~np.isnan(error)]
         model, baseline = (float(np.sqrt(np.square(e).mean())) if len(e) else None for e in (error, mean_error))
-        informative = _positive(mean_error**2 - error**2) or _positive(np.abs(mean_error) - np.abs(error))
+        informative = _positive(mean_error**2 - error**2) or _agree(error - mean_error, -mean_error)
         return cls("nrms", model, baseline, len(right), informative, _curve(right, confidence))
 
 
@@ -41,6 +45,18 @@ def _mean(values: Array) -> float | None:
 
 def _positive(gains: Array) -> bool:
     return len(gains) > 2 and bool(gains.mean() > _SIGNIFICANT * gains.std(ddof=1) / np.sqrt(len(gains)) + 1e-3)
+
+
+def _agree(estimates: Array, truth: Array) -> bool:
+    """By ranks, since a few huge errors can hide real skill from the squares."""
+    first, second = _ranks(estimates.round(9)), _ranks(truth)
+    return bool(first @ second * np.sqrt(len(truth)) > _AGREEING * np.linalg.norm(first) * np.linalg.norm(second))
+
+
+def _ranks(values: Array) -> Array:
+    """Centred on zero, and equal for ties."""
+    ordered = np.sort(values)
+    return np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right") - len(values)
 
 
 def _curve(right: Array, confidence: Array) -> list[float | None]:
