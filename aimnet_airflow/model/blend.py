@@ -14,14 +14,15 @@ from aimnet_airflow.model.solvers import minimise, weigh
 class Blend:
     """A path counts for more the smaller its own expected error. Held-out cells correct that rule."""
 
-    centre: Array  # of the cues
+    span: Array  # [3, cues]: their low end, middle and high end on held-out cells
     trust: Array  # [paths, 1 + cues]
     stretch: Array  # [1 + cues + 1]: corrects the log of the blend's expected error
 
     @classmethod
     def fit(cls, opinions: NumberOpinions, truth: Array, mean_only: bool) -> "Blend":
         n_paths, n_cues = opinions.estimates.shape[1], opinions.cues.shape[1]
-        blend = cls(opinions.cues.sum(0) / max(len(truth), 1), np.zeros((n_paths, 1 + n_cues)), np.zeros(n_cues + 2))
+        span = np.quantile(opinions.cues, [0.005, 0.5, 0.995], 0) if len(truth) else np.zeros((3, n_cues))
+        blend = cls(span, np.zeros((n_paths, 1 + n_cues)), np.zeros(n_cues + 2))
         cues, start = blend._cues(opinions), _start(opinions)
         if mean_only:
             blend.trust[0, 0] = 100
@@ -37,7 +38,8 @@ class Blend:
         return estimate, spread * np.exp(weigh(cues, self.stretch).clip(-4, 4))
 
     def _cues(self, opinions: NumberOpinions) -> Array:
-        return np.column_stack([np.ones(len(opinions.cues)), 0.5 * (opinions.cues - self.centre)])
+        low, middle, high = self.span  # A correction is not carried past the cells that it was learnt on.
+        return np.column_stack([np.ones(len(opinions.cues)), (opinions.cues.clip(low, high) - middle) / 2])
 
     def _mix(self, opinions: NumberOpinions) -> tuple[Array, Array, Array]:
         cues = self._cues(opinions)

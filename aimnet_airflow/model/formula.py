@@ -12,6 +12,7 @@ _CANDIDATES = 64
 _SEARCH_ROWS = 1_500
 _FIT_ROWS = 10_000
 _ROWS_PER_TERM = 8
+_FAR = 8  # standard deviations
 _STRAY = 10  # times the median error
 
 
@@ -27,8 +28,10 @@ class Formula:
     def apply(self, z: Array, doubts: Array, rows: Array) -> tuple[Array, Array]:
         """Estimate and expected error, from the terms' values and their own errors (zero where observed)."""
         terms = np.ix_(rows, self.terms)
-        passed_on = weigh(doubts[terms] ** 2, self.weights**2)
-        return weigh(z[terms], self.weights) + self.intercept, np.sqrt(self.error**2 + passed_on)
+        values, passed_on = z[terms], weigh(doubts[terms] ** 2, self.weights**2)
+        # Far from the data a rough line is worthless, while an exact sum stays nearly exact.
+        error = self.error * np.square(np.maximum(np.abs(values).max(1) / _FAR, 1))
+        return weigh(values, self.weights) + self.intercept, np.sqrt(error**2 + passed_on)
 
 
 def find_formula(z: Array, target: int, candidates: Array) -> Formula | None:

@@ -10,7 +10,7 @@ from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.encoding import Encoding
 from aimnet_airflow.model.runtime import in_parallel
 from aimnet_airflow.model.search import Points, nearest
-from aimnet_airflow.model.solvers import minimise
+from aimnet_airflow.model.solvers import minimise, weigh
 
 _VOTERS = 24
 _FEATURES = 16
@@ -24,6 +24,7 @@ class Voters:
     values: Array  # [cells, voters]: codes, or standardised numbers
     shares: Array  # [cells, voters], summing to 1
     remoteness: Array  # [cells]: their mean distance, on a log scale
+    blindness: Array  # [cells]: the share of the distance that lies along cells which the row lacks
     novelty: Array  # [cells]: from 0, as near as voters usually are, to 1, where the target was never observed
 
     @cached_property
@@ -49,7 +50,7 @@ class Metric:
         rows = having[nearest(stored.take(self.features, having), queries, self.sizes, self.weights, _VOTERS + 1)]
         return np.where(rows[:, :-1] == own[:, None], rows[:, -1:], rows[:, :-1])
 
-    def weigh(self, stored: Points, queries: Points, rows: Array) -> tuple[Array, Array]:
+    def vote(self, stored: Points, queries: Points, rows: Array) -> tuple[Array, Array]:
         """These rows' shares of each query's vote, and their remoteness from it."""
         scores, distance = np.zeros((2, *rows.shape), np.float32)
         for i, penalties in enumerate(self.penalties.tolist()):
@@ -58,8 +59,10 @@ class Metric:
                 scores -= penalty * difference
             distance += float(self.weights[i]) * differences[0]
         shares = softmax(scores.astype(np.float64), 1)
-        measured = sum(weight * (doubt == 0) for weight, doubt in zip(self.weights, queries.doubts, strict=True))
-        return shares, ((shares * distance).sum(1) + 0.04) / (measured + 0.01)
+        return shares, ((shares * distance).sum(1) + 0.04) / (1.01 - self.blindness(queries))
+
+    def blindness(self, queries: Points) -> Array:
+        return weigh(queries.doubts.T > 0, self.weights)
 
     def differences(self, stored: Points, queries: Points, rows: Array, i: int) -> list[Array]:
         """How the queries differ from these rows along one feature, or zero where the query lacks it.
@@ -101,9 +104,9 @@ class NearRows:
             return None
         queries = points.take(metric.features, rows)
         found = metric.search(self.stored, queries, own)
-        shares, remoteness = metric.weigh(self.stored, queries, found)
+        shares, remoteness = metric.vote(self.stored, queries, found)
         novelty = ((remoteness - metric.reach) / _STRANGE).clip(0, 1)
-        return Voters(self.values[target][found], shares, remoteness, novelty)
+        return Voters(self.values[target][found], shares, remoteness, metric.blindness(queries), novelty)
 
 
 def _learn(start: Metric, stored: Points, values: Array, lessons: Array) -> Metric:
@@ -116,7 +119,7 @@ def _learn(start: Metric, stored: Points, values: Array, lessons: Array) -> Metr
     kept = np.argsort(-weights, kind="stable")[: (weights > 0.05 * weights.max()).sum()]
     features, weights = start.features[kept], weights[kept] / weights[kept].sum()
     metric = Metric(start.target, features, start.sizes[kept], weights, penalties[kept])
-    metric.reach = float(np.quantile(metric.weigh(stored, stored.take(features, lessons), rows)[1], 0.98))
+    metric.reach = float(np.quantile(metric.vote(stored, stored.take(features, lessons), rows)[1], 0.98))
     return metric
 
 

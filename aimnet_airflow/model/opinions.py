@@ -26,8 +26,9 @@ class NumberOpinions:
         if voters:
             mean = (voters.values * voters.shares).sum(1)
             variance = (np.square(voters.values - mean[:, None]) * voters.shares).sum(1)
-            # A few voters may agree by chance.
-            views = [*views, (mean, np.sqrt(0.5 * variance + 0.5 * voters.concentration * network_spread**2 + 1e-5))]
+            # Voters may agree by chance: when they are few, or were chosen with little to go by.
+            luck = (0.5 * voters.concentration + voters.blindness**2) * network_spread**2
+            views = [*views, (mean, np.sqrt(0.5 * variance + luck + 1e-5))]
             cues = [voters.remoteness, np.log(voters.concentration)]
         cues += [np.log(spread.clip(0.01, 3)) for _, spread in views]
         mean_view = np.zeros_like(network_spread), np.ones_like(network_spread)

@@ -13,6 +13,7 @@ from aimnet_airflow.model.network import AimNet, Inputs
 from aimnet_airflow.model.runtime import device, in_parallel
 from aimnet_airflow.model.search import Points
 
+_MAX_Z = 1e15  # so that no square overflows
 _BLOCK = 256
 _WIDE = 64  # Past this many features, a whole block would not fit in the processor's cache.
 
@@ -44,7 +45,7 @@ class Reading:
         owner = asked.nonzero()[:, 1]
         beyond = ((0, 0), (0, 0), (0, len(encoding.numeric) - encoding.n_number_targets))
         estimates, log_spreads = np.pad(numbers.cpu().double().numpy(), beyond).transpose(1, 0, 2)
-        z, spreads = encoding.standardise(cells), np.exp(log_spreads)
+        z, spreads = encoding.standardise(cells).clip(-_MAX_Z, _MAX_Z), np.exp(log_spreads)
         z, doubts = np.where(np.isnan(z), estimates, z), np.where(np.isnan(z), spreads, 0)
         by_target = [contexts[owner == target] for target in range(n_categories)]
         return cls(cells, by_target, estimates, spreads, z, doubts, _points(encoding, cells, estimates, spreads))

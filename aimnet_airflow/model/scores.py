@@ -25,9 +25,7 @@ class Score:
     @classmethod
     def of_category(cls, right: Array, confidence: Array, mode_right: Array, gain: Array) -> "Score":
         """`gain` is each cell's log-likelihood under the model less that under the column's frequencies."""
-        informative = (_positive(gain) and bool(gain.sum() > _BY_FITTING)) or _positive(
-            right.astype(float) - mode_right
-        )
+        informative = _positive(gain) and bool(gain.sum() > _BY_FITTING)
         return cls("accuracy", _mean(right), _mean(mode_right), len(right), informative, _curve(right, confidence))
 
     @classmethod

@@ -11,6 +11,7 @@ from aimnet_airflow.model.arrays import Array
 _GROUPS = 256
 _MEMBERS = 16
 _BLOCK = 48  # queries whose distances fit in the processor's cache together
+_GOLDEN = 2654435761  # Its multiples spread evenly below 2^32.
 _FAR = 2.0**21
 # Coordinates are whole numbers, small enough that float32 adds their products exactly. So the answer is the same in
 # whatever order a matrix product adds, and thus in whatever batch.
@@ -37,13 +38,14 @@ def nearest(stored: Points, queries: Points, sizes: Array, weights: Array, count
     members = min(-(-n_stored // _GROUPS), _MEMBERS)
     window = min(members * _GROUPS, n_stored)
     left, right = _factors(stored, queries, sizes, weights)
+    # Ties go to the earlier row. In sorted order, a query with few cells would get only the lowest rows of its window.
+    shuffle = np.argsort(np.arange(members * _GROUPS) * _GOLDEN % 2**32)
     found = np.empty((len(left), count), np.int64)
     leading = (queries.doubts[:2] == 0).argmax(0) * (window < n_stored)
     for lead in np.unique(leading):
         asking = np.flatnonzero(leading == lead)
         keys = _keys(stored, lead)
         order = np.argsort(keys)
-        # Sorted neighbours fall into different groups, and each group offers its nearest member.
         ordered = np.zeros((max(n_stored, members * _GROUPS), right.shape[1]), np.float32)
         ordered[:n_stored], ordered[n_stored:, -1] = right.take(order, 0), _FAR
         stride = window // 4 + 1
@@ -51,7 +53,7 @@ def nearest(stored: Points, queries: Points, sizes: Array, weights: Array, count
         starts = np.clip(starts * stride, 0, n_stored - window)
         for start in np.unique(starts):
             rows = asking[starts == start]
-            found[rows] = order[start + _closest(left[rows], ordered[start : start + members * _GROUPS], count)]
+            found[rows] = order[start + shuffle[_closest(left[rows], ordered.take(start + shuffle, 0), count)]]
     return found
 
 
@@ -61,6 +63,7 @@ def _keys(points: Points, lead: int) -> Array:
 
 
 def _closest(left: Array, right: Array, count: int) -> Array:
+    """The rows of `right` are dealt into groups, and each group offers its nearest: far cheaper than sorting all."""
     right = right.T.copy()
     # The fraction of a distance says which member of its group it belongs to.
     right[-1] += np.arange(right.shape[1]) // _GROUPS / _MEMBERS
@@ -93,7 +96,7 @@ def _factors(stored: Points, queries: Points, sizes: Array, weights: Array) -> t
 @lru_cache(64)
 def _signs(size: int) -> Array:
     """[up to 8, size + 1]: a corner of a cube for each category, and last its centre, for an unknown cell."""
-    scrambled = np.arange(size + 1) * 2654435761 >> np.arange(12, 20)[:, None] & 1
+    scrambled = np.arange(size + 1) * _GOLDEN >> np.arange(12, 20)[:, None] & 1
     signs = (2 * scrambled - 1).astype(np.float32)
     signs[:, :8] = hadamard(8)[:, : size + 1]
     signs[:, -1] = 0

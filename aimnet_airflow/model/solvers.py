@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from aimnet_airflow.model.arrays import Array
 
-_BRIEFLY = {"maxfun": 10, "ftol": 1e-5}
+_BRIEFLY = {"maxfun": 15, "ftol": 1e-5}
 
 
 def weigh(signals: Array, weights: Array) -> Array:

@@ -117,6 +117,15 @@ def test_one_wild_value_spoils_nothing(column, wild):
     assert imputer.tolerance_["wind"] == pytest.approx(wind.std() / 4, rel=0.1)
 
 
+def test_a_wild_cell_is_no_guide_to_its_own_row():
+    rng = np.random.default_rng(0)
+    wind = rng.gamma(4, 3, 1_000)
+    frame = pd.DataFrame({"wind": wind, "gust": 1.4 * wind + rng.normal(size=1_000), "heat": rng.normal(size=1_000)})
+    result = AimNetImputer().fit(frame).impute(pd.DataFrame({"wind": np.nan, "gust": [1_048, 1e12, 1e300], "heat": 0}))
+    assert result.values["wind"].between(8, 16).all()
+    assert (result.confidence["wind"] < 0.4).all()
+
+
 def test_a_zip_code_seen_once_before_gives_its_city():
     rng = np.random.default_rng(0)
     city = rng.permutation(np.arange(3_000) // 2)
