@@ -33,16 +33,17 @@ class Model:
         cells = cells[rng.permutation(len(cells))]
         n_taught = len(cells) - held_out_rows(len(cells))
         paths = Paths.fit(cells, n_taught, encoding, config, rng, progress)
-        hidden, asked, source = questions(cells, n_taught, encoding, rng)
+        hidden, asked, source, typical = questions(cells, n_taught, encoding, rng)
         reading = paths.read(hidden, asked)
 
         def calibrate(target: int) -> tuple[CategoryCalibration | NumberCalibration, Score]:
             rows = np.flatnonzero(asked[:, target])
             truth = cells[source[rows]]
-            opinions = paths.opinions(reading, target, rows, source[rows], truth.codes)[1:]
-            calibration, score = _calibrate(paths, target, opinions, truth[1:], plain=False)
+            opinions = paths.opinions(reading, target, rows, source[rows], truth.codes)
+            exam = paths, target, opinions[1:], truth.feature(encoding.target_features[target])[1:], typical[rows[1:]]
+            calibration, score = _calibrate(*exam, plain=False)
             if not score.informative and score.cells >= _ENOUGH_TO_TELL:
-                calibration, score = _calibrate(paths, target, opinions, truth[1:], plain=True)
+                return _calibrate(*exam, plain=True)
             return calibration, score
 
         calibrations, scores = zip(*in_parallel(calibrate, range(len(encoding.targets))), strict=True)
@@ -89,35 +90,28 @@ class Model:
 
 
 def _calibrate(
-    paths: Paths, target: int, opinions: Opinions, truth: Cells, plain: bool
+    paths: Paths, target: int, opinions: Opinions, truth: Array, scored: Array, plain: bool
 ) -> tuple[CategoryCalibration | NumberCalibration, Score]:
     """`plain` answers the mean or mode, whatever the paths say."""
     if isinstance(opinions, CategoryOpinions):
-        return _calibrate_category(opinions, truth.codes[:, target], paths.frequencies[target], plain)
-    number = target - paths.encoding.n_category_targets
-    return _calibrate_number(opinions, truth.numbers[:, number], paths.encoding.numeric[number].scale, plain)
+        category = CategoryCalibration.fit(opinions, truth, plain)
+        return category, _score_category(category(opinions[scored]), truth[scored], paths.frequencies[target])
+    scale = paths.encoding.numeric[target - paths.encoding.n_category_targets].scale
+    number = NumberCalibration.fit(opinions, truth, scale, plain)
+    return number, _score_number(number(opinions[scored], scale), truth[scored], scale)
 
 
-def _calibrate_category(
-    opinions: CategoryOpinions, truth: Array, frequencies: Array, plain: bool
-) -> tuple[CategoryCalibration, Score]:
-    calibration = CategoryCalibration.fit(opinions, truth, plain)
-    estimates = calibration(opinions)
-    right = estimates.values == truth
+def _score_category(estimates: Estimates, truth: Array, frequencies: Array) -> Score:
+    right, usual = estimates.values == truth, frequencies[estimates.values]
     # A value that was common by luck is right less often than its frequency says. Knowing that is no skill.
-    usual = frequencies[estimates.values]
     usual = np.minimum(usual, Confidence.fit(usual, right)(usual))
     usual, sure = usual.clip(1e-6, 1 - 1e-6), estimates.confidence.clip(1e-6, 1 - 1e-6)
     gain = np.log(np.where(right, sure / usual, (1 - sure) / (1 - usual)))
-    return calibration, Score.of_category(right, estimates.confidence, truth == frequencies.argmax(), gain)
+    return Score.of_category(right, estimates.confidence, truth == frequencies.argmax(), gain)
 
 
-def _calibrate_number(
-    opinions: NumberOpinions, truth: Array, scale: Scale, plain: bool
-) -> tuple[NumberCalibration, Score]:
-    calibration = NumberCalibration.fit(opinions, truth, scale, plain)
-    estimates, z = calibration(opinions, scale), scale.standardise(scale.usual(truth))
-    right = is_within(estimates.values, truth, scale)
+def _score_number(estimates: Estimates, truth: Array, scale: Scale) -> Score:
+    right, z = is_within(estimates.values, truth, scale), scale.standardise(scale.usual(truth))
     # The baseline is rounded as the estimates are, or rounding alone would pass for skill.
     mean = scale.standardise(scale.plausible(np.array([scale.mean]), np.array([False])))
-    return calibration, Score.of_number(scale.standardise(estimates.values) - z, mean - z, right, estimates.confidence)
+    return Score.of_number(scale.standardise(estimates.values) - z, mean - z, right, estimates.confidence)

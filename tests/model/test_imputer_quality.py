@@ -68,6 +68,17 @@ def test_confidence_and_intervals_follow_each_rows_own_noise():
         assert result.confidence["sign"][group].mean() == pytest.approx(right.mean(), abs=0.04)
 
 
+def test_confidence_holds_for_rows_with_more_gaps_than_training_had():
+    rng = np.random.default_rng(0)
+    truth = pd.DataFrame(rng.normal(size=(4_000, 2)) @ rng.normal(size=(2, 6)) + rng.normal(0, 0.1, (4_000, 6)))
+    imputer, new = AimNetImputer().fit(truth[:3_000]), truth[3_000:]
+    gaps = rng.random(new.shape) < 0.5
+    result = imputer.impute(new.mask(gaps))
+    near = ((result.values - new).abs() <= pd.Series(imputer.tolerance_)).to_numpy()[gaps]
+    assert result.confidence.to_numpy()[gaps].mean() == pytest.approx(near.mean(), abs=0.03)
+    assert 0.87 <= ((result.low <= new) & (new <= result.high)).to_numpy()[gaps].mean() <= 0.95
+
+
 def test_confidence_falls_where_the_column_was_never_observed():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 10, 4_000)
