@@ -30,7 +30,7 @@ class Formula:
         terms = np.ix_(rows, self.terms)
         values, passed_on = z[terms], weigh(doubts[terms] ** 2, self.weights**2)
         # Far from the data a rough line is worthless, while an exact sum stays nearly exact.
-        error = self.error * np.square(np.maximum(np.abs(values).max(1) / _FAR, 1))
+        error = self.error * np.maximum(np.abs(values).max(1) / _FAR, 1) ** 4
         return weigh(values, self.weights) + self.intercept, np.sqrt(error**2 + passed_on)
 
 

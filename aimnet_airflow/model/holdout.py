@@ -10,6 +10,7 @@ from aimnet_airflow.model.encoding import Cells, Encoding
 _MAX_ROUNDS = 20
 _CELLS = 150_000
 _CELLS_PER_COLUMN = 600, 2_000
+_HARDER = 400  # questions a column
 _PATTERN_ROWS = 20_000
 
 
@@ -48,7 +49,7 @@ def questions(table: Cells, n_taught: int, encoding: Encoding, rng: np.random.Ge
         answerable = known[:, features[targets]]
         answerable &= answerable.cumsum(0) <= np.clip(_CELLS // len(features), *_CELLS_PER_COLUMN)
         rows = np.flatnonzero(answerable.any(1))
-        rate = np.append(np.zeros(len(rows)), rng.uniform(0, 0.8, len(rows) // 5))
+        rate = np.append(np.zeros(len(rows)), rng.uniform(0, 0.8, min(len(rows) // 3, _HARDER)))
         rows = np.resize(rows, len(rate))
         asked = np.zeros((len(rows), len(features)), bool)
         asked[:, targets] = answerable[rows]

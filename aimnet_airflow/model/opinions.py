@@ -77,7 +77,7 @@ class CategoryOpinions:
             signals += [(lift, 0.2), (share, 0), (lift * (voters.remoteness[:, None] - 2) / 2, 0)]
         columns, weights = zip(*signals, strict=True)
         # Held-out cells say nothing about a region where the column was never observed, so there all signals fade.
-        strength = 1 - 0.95 * voters.novelty[:, None, None] if voters else 1
+        strength = (1 - 0.9 * voters.novelty[:, None, None]) ** 2 if voters else 1
         return cls(candidates, np.stack(columns, 2) * strength, np.array(weights))
 
 
