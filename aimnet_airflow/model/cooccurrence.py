@@ -15,7 +15,7 @@ _COLUMNS = 3
 _VALUES = 8
 _PROBE_ROWS = 10_000
 _PROBE_COLUMNS = 24
-_WORTH_COUNTING = 0.05
+_WORTH_COUNTING = 0.05, 0.5
 
 
 @dataclass
@@ -55,10 +55,11 @@ def count_pairs(cells: Cells, encoding: Encoding) -> list[list[Cooccurrence]]:
     keys = [np.arange(size) if size else _recurring(cells.feature(i)) for i, size in enumerate(encoding.sizes)]
     largest = sorted((i for i in range(len(keys)) if len(keys[i])), key=lambda i: -len(keys[i]))[:_PROBE_COLUMNS]
     probe, found = cells[:_PROBE_ROWS], []
+    needed = np.clip(5 / np.sqrt(len(probe)), *_WORTH_COUNTING)  # In few rows, some feature tells a little by chance.
     given = {i: _positions(probe, i, keys[i]) for i in largest}
     for target in range(encoding.n_category_targets):
         told = {i: _told(given[i], probe.codes[:, target]) for i in largest if not encoding.own_features[target, i]}
-        best = sorted((i for i in told if told[i] > _WORTH_COUNTING), key=lambda i: -told[i])[:_COLUMNS]
+        best = sorted((i for i in told if told[i] > needed), key=lambda i: -told[i])[:_COLUMNS]
         found.append([Cooccurrence.count(cells, target, i, keys[i], told[i]) for i in best])
     return found
 
