@@ -55,7 +55,7 @@ def _quality(results: Results, cases: list[str]) -> str:
     for case, metric in results.metrics(cases):
         figures = ["failed" if results(case, m, "failed") > 0 else results(case, m, metric) for m in plan.METHODS]
         ratios.append(results.beside_best(case, metric))
-        rows.append([_name(case), METRICS[metric], *figures, f"{ratios[-1]:.2f}" + " (behind)" * (ratios[-1] > 1)])
+        rows.append([_name(case), METRICS[metric], *figures, f"{ratios[-1]:.2f}" + " (behind)" * bool(ratios[-1] > 1)])
     return (
         _table(["Case", "Metric", *NAMES, "Our error over the best peer's"], rows)
         + f"\n\nOurs is ahead of the best peer on {sum(ratio < 1 for ratio in ratios)} of {len(ratios)} figures. "
