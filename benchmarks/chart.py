@@ -13,12 +13,14 @@ def draw(results, cases: list[str], path: Path) -> None:
     panels = dict(zip(("accuracy", "nrms", "seconds"), figure.subplots(1, 3, sharey=True), strict=True))
     titles = {"accuracy": "Wrong categories", "nrms": "NRMS of numbers", "seconds": "Time to fit and fill"}
     for metric, panel in panels.items():
+        ticks = [0.5, 1, 3, 10, 30, 100] if metric == "seconds" else [0.4, 0.7, 1, 1.5, 2, 3]
         for peer, (marker, colour) in _MARKS.items():
             ratios = [
                 results.error(case, peer, metric) / max(results.error(case, "ours", metric), 1e-3) for case in cases
             ]
-            panel.scatter(ratios, np.arange(len(cases)), 28, colour, marker, label=peer, alpha=0.85)
-        ticks = [0.5, 1, 3, 10, 30, 100] if metric == "seconds" else [0.8, 1, 1.25, 1.5, 2, 3]
+            panel.scatter(
+                np.clip(ratios, ticks[0], ticks[-1]), np.arange(len(cases)), 28, colour, marker, label=peer, alpha=0.85
+            )
         panel.axvline(1, color="black", linewidth=1)
         panel.set(xscale="log", title=titles[metric])
         panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
@@ -27,5 +29,5 @@ def draw(results, cases: list[str], path: Path) -> None:
     panels["accuracy"].set_yticks(range(len(cases)), [case.split("/")[1] for case in cases])
     panels["accuracy"].invert_yaxis()
     figure.legend(*panels["nrms"].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
-    figure.supxlabel("The peer's figure over ours, with 20% of cells hidden. Right of the line, ours is better.")
+    figure.supxlabel("The peer's figure over ours, cut off at the ends. Right of the line, ours is better.")
     figure.savefig(path, dpi=90)

@@ -32,7 +32,8 @@ class Results:
     def beside_best(self, case: str, metric: str) -> float:
         """Our error over that of the best peer."""
         best = pd.Series([self.error(case, peer, metric) for peer in PEERS]).min()
-        return (self.error(case, "ours", metric) + 1e-9) / (best + 1e-9)
+        ours = self.error(case, "ours", metric)
+        return ours / best if best else np.inf if ours else 1.0
 
 
 def _table(header: list[str], rows: list[list], digits: int = 3) -> str:
@@ -59,7 +60,7 @@ def _quality(results: Results, cases: list[str]) -> str:
     return (
         _table(["Case", "Metric", *NAMES, "Our error over the best peer's"], rows)
         + f"\n\nOurs is ahead of the best peer on {sum(ratio < 1 for ratio in ratios)} of {len(ratios)} figures. "
-        f"At worst its error is {max(ratios):.2f} times that peer's."
+        f"It has over 3% more error on {sum(ratio > 1.03 for ratio in ratios)}."
     )
 
 
