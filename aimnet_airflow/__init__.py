@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from aimnet_airflow.errors import AimNetError as AimNetError
     from aimnet_airflow.model.imputer import AimNetImputer as AimNetImputer
+    from aimnet_airflow.operators import AimNetAlertOperator as AimNetAlertOperator
     from aimnet_airflow.operators import AimNetExtractOperator as AimNetExtractOperator
     from aimnet_airflow.operators import AimNetImputeOperator as AimNetImputeOperator
     from aimnet_airflow.operators import AimNetPublishOperator as AimNetPublishOperator
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Names resolve on first use, so that parsing a DAG loads no torch and using the model loads no Airflow.
 _MODULES = {
+    "AimNetAlertOperator": "operators",
     "AimNetError": "errors",
     "AimNetExtractOperator": "operators",
     "AimNetImputeOperator": "operators",

@@ -21,6 +21,10 @@ class ValidationError(AimNetError):
     """A critical expectation failed or could not be evaluated."""
 
 
+class AlertError(AimNetError):
+    """An alert at or above `fail_on` held the last good shadow in place."""
+
+
 class FormatError(AimNetError):
     """Something stored was written by a newer release."""
 

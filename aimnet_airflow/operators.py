@@ -9,6 +9,7 @@ from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from aimnet_airflow.errors import AimNetError, SettingsError, TransientError, UnexpectedError
+from aimnet_airflow.links import REPORT_XCOM, ReportLink, report_url
 from aimnet_airflow.names import split_name
 from aimnet_airflow.privacy import guarded
 from aimnet_airflow.settings import Settings
@@ -105,7 +106,7 @@ class AimNetExtractOperator(_AimNetOperator):
 
         as_of = context.get("data_interval_end") or context.get("logical_date")
         settings = Settings.parse(self._settings() | {"where": self.where})
-        run = extract(warehouse, str(self.table), settings, as_of)
+        run = extract(warehouse, str(self.table), settings, as_of, self.dag_id)
         return run.reference | {"rows": run.record.rows}
 
 
@@ -121,17 +122,26 @@ class _StepOperator(_AimNetOperator):
     def work(self, warehouse: "Warehouse", context: Context) -> Any:
         from aimnet_airflow.state.run import Run
 
-        return self.step(Run.open(warehouse, self.run or self._upstream_run(context), self._settings()), context)
+        reference = self._reference(context)
+        if not reference:
+            raise SettingsError(f"{self.task_id} has no snapshot to work on. Run or clear the extract task first.")
+        if self.operator_extra_links:
+            context["ti"].xcom_push(REPORT_XCOM, {**reference, "conn_id": self.conn_id})
+        return self.step(Run.open(warehouse, reference, self._settings()), context)
 
     def step(self, run: "Run", context: Context) -> Any:
         raise NotImplementedError
 
-    def _upstream_run(self, context: Context) -> Any:
+    def _reference(self, context: Context) -> Any:
+        """None if extract did not get as far as a snapshot."""
+        if self.run:
+            return self.run
         tasks = [task for task in self.get_flat_relatives(upstream=True) if isinstance(task, AimNetExtractOperator)]
+        tasks = [task for task in tasks if task.task_group is self.task_group] or tasks
         tasks = [task for task in tasks if len(tasks) == 1 or task.table == self.table]
-        if len(tasks) != 1 or not (reference := context["ti"].xcom_pull(task_ids=tasks[0].task_id)):
+        if len(tasks) != 1:
             raise SettingsError(f"{self.task_id} cannot tell which snapshot is meant. Give it `run=extract.output`.")
-        return reference
+        return context["ti"].xcom_pull(task_ids=tasks[0].task_id)
 
 
 class AimNetValidateOperator(_StepOperator):
@@ -186,6 +196,8 @@ class AimNetPublishOperator(_StepOperator):
     as an outlet. Returns a brief summary, which the Asset event carries too.
     """
 
+    operator_extra_links = (ReportLink(),)
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if isinstance(self.table, str) and "{" not in f"{self.conn_id}{self.table}":
@@ -207,3 +219,37 @@ class AimNetPublishOperator(_StepOperator):
             elif isinstance(outlet, Asset):
                 context["outlet_events"][outlet].extra = brief(summary)
         return brief(summary)
+
+
+class AimNetAlertOperator(_StepOperator):
+    """Records the run's alerts and sends the new ones and the recoveries. It runs also after a failure, and then fails.
+
+    Takes `conn_id`, `run`, `table` (all templated) and `settings`. Returns the gravest alerts.
+
+    :param notifiers: Airflow notifiers, or functions of the context. `{{ aimnet }}` is the message.
+    """
+
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, *, notifiers: Any = (), trigger_rule: str = "all_done", **kwargs: Any) -> None:
+        super().__init__(trigger_rule=trigger_rule, **kwargs)
+        self.notifiers = list(notifiers) if isinstance(notifiers, list | tuple) else [notifiers]
+
+    def execute(self, context: Context) -> Any:
+        if self._reference(context):
+            return super().execute(context)
+        # Extract failed, perhaps because the warehouse is out of reach, so nothing can be recorded there.
+        from aimnet_airflow.notify import announce_failure
+
+        guarded(lambda: announce_failure(self.notifiers, context, str(self.table or self.task_id)))
+        raise AirflowFailException("The run took no snapshot. The extract task's log says why.")
+
+    def step(self, run: "Run", context: Context) -> list[dict[str, Any]]:
+        from aimnet_airflow.notify import channels
+        from aimnet_airflow.steps.alert import alert
+
+        findings = alert(run, channels(self.notifiers, context), report_url(context["ti"], absolute=True))
+        if not run.done:
+            # As the group's last task, its success would turn the DAG run green and let later tasks start.
+            raise AimNetError(f"Run {run.id} did not publish. {findings[0].message if findings else ''}")
+        return [finding.model_dump(exclude={"subject"}) for finding in findings[:10]]

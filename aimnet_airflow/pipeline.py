@@ -10,6 +10,7 @@ from aimnet_airflow.errors import AimNetError
 from aimnet_airflow.privacy import guarded
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.state.run import Run
+from aimnet_airflow.steps.alert import alert
 from aimnet_airflow.steps.extract import extract
 from aimnet_airflow.steps.preview import preview
 from aimnet_airflow.summary import summarise
@@ -46,9 +47,11 @@ def run_on(
     except (AimNetError, KeyboardInterrupt) as error:
         with suppress(AimNetError):  # Nobody can resume this run, so its snapshot need not wait for the lease.
             run.abandon()
+            guarded(lambda: alert(run))
         if isinstance(error, AimNetError):
             error.summary = summarise(run.record, run.id, "failed")
         raise
+    guarded(lambda: alert(run))
     return summarise(run.record, run.id, run.status)
 
 

@@ -1,7 +1,8 @@
 """Keep cell values out of errors that we did not word ourselves."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,18 +11,28 @@ from aimnet_airflow.errors import AimNetError, UnexpectedError
 Result = TypeVar("Result")
 
 
+@contextmanager
+def private() -> Iterator[None]:
+    """Whatever goes wrong inside leaves as an AimNetError."""
+    try:
+        yield
+    except AimNetError:
+        raise
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        raise UnexpectedError(
+            f"Unexpected {type(error).__name__} in {Path(last.filename).name}, line {last.lineno}. Its message is "
+            "left out because it may quote a cell. Please report this."
+        ).with_traceback(error.__traceback__) from None
+
+
 def guarded(work: Callable[[], Result]) -> Result:
     """Call `work`. Whatever it raises leaves as an AimNetError that is chained to nothing."""
     try:
-        return work()
+        with private():
+            return work()
     except AimNetError as error:
         fault = error
-    except Exception as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        fault = UnexpectedError(
-            f"Unexpected {type(error).__name__} in {Path(last.filename).name}, line {last.lineno}. Its message is "
-            "left out because it may quote a cell. Please report this."
-        ).with_traceback(error.__traceback__)
     # Outside the handler, because some log formatters walk the chain even after `from None`.
     fault.__cause__ = fault.__context__ = None
     raise fault

@@ -9,4 +9,5 @@ def get_provider_info() -> dict[str, Any]:
         "name": "AimNet",
         "description": "Fills the gaps in warehouse tables, and says how sure it is.",
         "operators": [{"integration-name": "AimNet", "python-modules": ["aimnet_airflow.operators"]}],
+        "extra-links": ["aimnet_airflow.links.ReportLink"],
     }

@@ -5,14 +5,16 @@ import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from aimnet_airflow.errors import SettingsError
 from aimnet_airflow.model.options import Columns, Options, listed
 
+DATA_RULES = ("row_count", "null_share", "distribution_shift", "unseen_categories", "relationship", "suspect_cells")
+RULES = (*DATA_RULES, "schema_change", "expectation")
 _QUOTED = r"""(?s)(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|\$(\w*)\$.*?\$\1\$|--[^\n]*|/\*.*?\*/"""
 
 
@@ -63,6 +65,12 @@ def _with_parameters(value: Any, parameters: Mapping[str, Any]) -> Any:
     return {key: _with_parameters(inner, parameters) for key, inner in value.items()}
 
 
+def _rule(text: str) -> str:
+    if (rule := text.partition(":")[0].strip()) not in RULES:
+        raise ValueError(f'there is no rule "{rule}"; the rules are {", ".join(RULES)}')
+    return text
+
+
 Condition = Annotated[str, AfterValidator(condition)]
 Markers = Annotated[list[str | int | float], BeforeValidator(listed)]
 
@@ -70,13 +78,24 @@ Markers = Annotated[list[str | int | float], BeforeValidator(listed)]
 class Settings(Options):
     """See docs/settings.md."""
 
-    naming_columns: ClassVar[tuple[str, ...]] = (*Options.naming_columns, "key", "only_where", "missing_values")
+    naming_columns: ClassVar[tuple[str, ...]] = (
+        *Options.naming_columns,
+        "key",
+        "only_where",
+        "missing_values",
+        "repair",
+    )
 
     where: Condition | None = None
     key: Columns = Field(default_factory=list)
     only_where: dict[str, Condition] = Field(default_factory=dict)
     missing_values: dict[str, Markers] = Field(default_factory=dict)
     expectations: Annotated[list[Any], BeforeValidator(plain_expectations)] | None = None
+    repair: StrictBool | Columns = False
+    fail_on: Literal["critical", "warning", "never"] = "critical"
+    ignore_alerts: Annotated[list[Annotated[str, AfterValidator(_rule)]], BeforeValidator(listed)] = Field(
+        default_factory=list
+    )
     shadow_table: str | None = Field(None, min_length=1)
     state_schema: str = Field("aimnet", min_length=1, max_length=40)
     retrain: bool = False

@@ -5,6 +5,7 @@ from typing import Any
 from airflow.sdk import DAG, TaskGroup
 
 from aimnet_airflow.operators import (
+    AimNetAlertOperator,
     AimNetExtractOperator,
     AimNetImputeOperator,
     AimNetPublishOperator,
@@ -16,10 +17,11 @@ from aimnet_airflow.settings import Settings
 
 
 class AimNetTaskGroup(TaskGroup):
-    """extract, validate, train or load, impute (one task a shard), publish.
+    """extract, validate, train or load, impute (one task a shard), publish, alert.
 
     :param conn_id: A postgres or sqlite connection. (templated)
     :param table: The source table or view, such as `sales.orders`. (templated)
+    :param notifiers: Airflow notifiers that are told of alerts.
     :param default_args: Arguments for every task in the group, such as `retries`, `pool` or `queue`.
     :param settings: Any setting of docs/settings.md. Of these, only `where` is templated.
     """
@@ -30,6 +32,7 @@ class AimNetTaskGroup(TaskGroup):
         *,
         conn_id: str,
         table: str,
+        notifiers: Any = (),
         dag: DAG | None = None,
         parent_group: TaskGroup | None = None,
         default_args: dict[str, Any] | None = None,
@@ -49,5 +52,8 @@ class AimNetTaskGroup(TaskGroup):
         shards = AimNetImputeOperator.partial(task_id="impute", retries=self.train.retries, **common)
         self.impute = shards.expand(shard=self.train.output)
         self.publish = AimNetPublishOperator(task_id="publish", table=table, **common)
+        # It looks its run up itself: extract may have failed and left no output.
+        del common["run"]
+        self.alert = AimNetAlertOperator(task_id="alert", table=table, notifiers=notifiers, **common)
         self.validate >> self.train
-        self.impute >> self.publish
+        self.impute >> self.publish >> self.alert

@@ -1,7 +1,7 @@
 """Show a run to a person: progress bars, and the summary as tables."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -38,6 +38,8 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def show(summary: dict[str, Any], screen: Console) -> None:
+    from aimnet_airflow.summary import quality_text  # It loads pandas, which `--help` need not wait for.
+
     dry = summary["status"] == "dry_run"
     verb = {"dry_run": "would go to", "published": "published to"}.get(summary["status"], "not published to")
     screen.print(f"{summary['source']}: {summary['rows']:,} rows {verb} {summary['shadow']}", style="bold")
@@ -47,7 +49,8 @@ def show(summary: dict[str, Any], screen: Console) -> None:
     table = grid("column", "role", "gaps", *outcome, "reason", right=("gaps", "filled"))
     for name, column in summary["columns"].items():
         withheld = ", ".join(f"{count:,} {status}" for status, count in column["withheld"].items())
-        outcome = [] if dry else [f"{column['filled']:,}", withheld, _quality(column["score"])]
+        filled = f"{column['filled']:,}" + (f" + {column['repaired']:,} repaired" if column["repaired"] else "")
+        outcome = [] if dry else [filled, withheld, quality_text(column["score"])]
         table.add_row(
             name,
             column["role"],
@@ -65,10 +68,41 @@ def show(summary: dict[str, Any], screen: Console) -> None:
         for check in checks:
             if check["outcome"] != "passed":
                 screen.print(f"  {check['message']}", style="yellow")
+    show_alerts(summary["alerts"], screen)
     if dry:
         screen.print(f"It would create: {', '.join(summary['would_create']) or 'nothing new'}.")
         shadow, peak = (filesize.decimal(summary["disk_bytes"][name]) for name in ("shadow", "peak"))
         screen.print(f"Disk: about {shadow} for the shadow, and {peak} at the run's peak. Nothing was written.")
+
+
+def show_alerts(alerts: list[dict[str, Any]], screen: Console) -> None:
+    for alert in alerts:
+        style = "bold red" if alert["severity"] == "critical" else "yellow"
+        screen.print(f"Alert ({alert['rule']}, {alert['severity']}): {alert['message']}", style=style)
+
+
+def show_status(tables: list[dict[str, Any]], screen: Console) -> None:
+    table = grid("shadow", "run", "started", "status", "rows", "open alerts", right=("run", "rows"))
+    for row in tables:
+        alerts = "\n".join(f"{alert['severity']}: {alert['message']}" for alert in row["alerts"])
+        table.add_row(row["shadow"], str(row["run_id"]), row["started_at"], row["status"], f"{row['rows']:,}", alerts)
+    screen.print(table if tables else "No table has been filled here yet.")
+
+
+def show_models(entries: Sequence[Any], screen: Console) -> None:
+    table = grid("version", "trained", "run", "rows", "state", right=("version", "run", "rows"))
+    for entry in entries:
+        state = (
+            ("pinned" if entry.pinned else "current")
+            if entry.current
+            else "earlier"
+            if entry.promoted_at
+            else "never current"
+        )
+        table.add_row(
+            str(entry.version), f"{entry.trained_at:%Y-%m-%d %H:%M}", str(entry.run_id), f"{entry.row_count:,}", state
+        )
+    screen.print(table)
 
 
 def as_text(summary: dict[str, Any]) -> str:
@@ -81,14 +115,6 @@ def grid(*headings: str, right: tuple[str, ...] = ()) -> Table:
     for heading in headings:
         table.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
     return table
-
-
-def _quality(score: dict[str, Any] | None) -> str:
-    if not score or score["model"] is None:
-        return ""
-    if score["metric"] == "accuracy":
-        return f"{score['model']:.0%} right (mode {score['baseline']:.0%})"
-    return f"NRMS {score['model']:.2f} (mean {score['baseline']:.2f})"
 
 
 def _reason(column: dict[str, Any]) -> str:

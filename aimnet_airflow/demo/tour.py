@@ -9,8 +9,10 @@ import sys
 from pathlib import Path
 
 from aimnet_airflow import terminal
+from aimnet_airflow.admin import write_reports
 from aimnet_airflow.demo.data import load
 from aimnet_airflow.errors import AimNetError
+from aimnet_airflow.state.books import Books
 from aimnet_airflow.warehouse.base import Warehouse
 from aimnet_airflow.warehouse.connect import connect
 
@@ -36,13 +38,14 @@ def tour(folder: Path) -> None:
         _airflow(folder, log, "dags", "test", "aimnet_demo")
         for table, (column, context) in _SHOWN.items():
             screen.print(*_sample(warehouse, table, column, context), sep="\n")
+        report = write_reports(Books(warehouse, "aimnet"), folder / "reports")
     screen.print(
         "A cancelled flight has no air time. The DAG says so with only_where, and those gaps stay NULL.\n\n"
         "Where to look next:\n"
         f"  the DAG              {folder / 'dags' / 'demo.py'}\n"
-        f"  each table's summary {log}\n"
         f"  the shadow tables    sqlite3 {database} 'SELECT * FROM weather_shadow LIMIT 5'\n"
-        "  your own table       aimnet-airflow run --url URL --table NAME --dry-run",
+        "  your own table       aimnet-airflow run --url URL --table NAME --dry-run\n"
+        f"  the report           {report}",
         soft_wrap=True,
     )
 

@@ -148,6 +148,11 @@ class AimNetImputer:
         with one_thread():
             return explain(model, row, model.paths.encoding.targets.index(column), None if pd.isna(status) else status)
 
+    def find_gates(self, frame: pd.DataFrame) -> None:
+        """Judge on these rows, in place of the training rows, where each column applies."""
+        targets = self.model_.paths.encoding.targets if self.model_ else []
+        self._fitted.gates = list(find_gates(frame, self.roles_, targets).items())
+
     def unseen_rates(self, frame: pd.DataFrame) -> dict[Label, float]:
         """For each column in use, the share of its values that give no context: new categories, NaN, infinity."""
         if self.model_ is None:

@@ -9,17 +9,18 @@ from pydantic import BaseModel
 from aimnet_airflow.errors import AimNetError, LimitError, SettingsError, WarehouseError
 from aimnet_airflow.names import MAX_NAME_BYTES, derive_name, split_name
 from aimnet_airflow.state.books import Books
-from aimnet_airflow.state.record import ColumnReport, Record
+from aimnet_airflow.state.record import Record
 from aimnet_airflow.warehouse.base import Column, Table, Warehouse
 from aimnet_airflow.warehouse.lookup import RUN_COLUMN
 
 log = logging.getLogger(__name__)
 
 COMPANIONS = {
-    "status": ("text", "NULL if {} was observed; else imputed, or why it was withheld."),
+    "status": ("text", "NULL if {} was observed; else imputed, repaired, or why it was withheld."),
     "confidence": ("double precision", "The probability that the estimate of {} is right."),
     "low": ("double precision", "The lower end of a 90% interval for {}."),
     "high": ("double precision", "The upper end of a 90% interval for {}."),
+    "original": ("", "The source's value of {}, where it was replaced."),  # It has the column's own type.
 }
 
 
@@ -62,23 +63,23 @@ def read_layout(books: Books, record: Record) -> Layout | None:
     return Layout.model_validate(entry.layout)
 
 
-def name_companions(warehouse: Warehouse, record: Record, layout: Layout | None, numeric: dict[str, bool]) -> None:
-    """Give each column in `numeric` the names of its companions, keeping those that it already has."""
+def name_companions(warehouse: Warehouse, record: Record, layout: Layout | None, wanted: dict[str, list[str]]) -> None:
+    """Give each column the names of these companions, keeping those that it already has."""
     known = layout.companions if layout else {}
     taken = {*record.source.names, *(name for parts in known.values() for name in parts.values())}
-    for column, parts in known.items():
-        for clash in set(parts.values()) & set(record.source.names):
+    for column, names in known.items():
+        for clash in set(names.values()) & set(record.source.names):
             raise SettingsError(
                 f'The source now has a column "{clash}", the name of a companion of "{column}" in {record.shadow}. '
                 "Rename the column, or drop the shadow so that it is built again."
             )
     for report in record.columns.values():
         report.companions = {}
-    for column, is_number in numeric.items():
+    for column, parts in wanted.items():
         names = dict(known.get(column, {}))
-        for part in list(COMPANIONS)[: 4 if is_number else 2]:
+        for part in parts:
             taken.add(names.setdefault(part, derive_name(column, f"__{part}", taken)))
-        record.columns[column].companions = {part: names[part] for part in list(COMPANIONS)[: 4 if is_number else 2]}
+        record.columns[column].companions = {part: names[part] for part in parts}
     if len(taken) + 1 > warehouse.max_columns:
         raise LimitError(
             f"With its companions the shadow would have {len(taken) + 1:,} columns; the limit is "
@@ -86,15 +87,20 @@ def name_companions(warehouse: Warehouse, record: Record, layout: Layout | None,
         )
 
 
-def companion_columns(report: ColumnReport) -> list[Column]:
-    return [Column(name, COMPANIONS[part][0]) for part, name in report.companions.items()]
+def shadow_columns(record: Record) -> list[Column]:
+    """The columns that the run writes, but for the run id."""
+    companions = [
+        Column(name, COMPANIONS[part][0] or column.type)
+        for column in record.source.columns
+        for part, name in record.columns[column.name].companions.items()
+    ]
+    return [*record.source.columns, *companions]
 
 
 def align(books: Books, record: Record, whole: bool) -> Layout:
     """Create the shadow, or alter it to match the run. `whole`: all its rows are about to be replaced."""
     warehouse, shadow = books.warehouse, record.shadow
-    companions = [column for report in record.columns.values() for column in companion_columns(report)]
-    wanted = [*record.source.columns, *companions, Column(RUN_COLUMN, "bigint")]
+    wanted = [*shadow_columns(record), Column(RUN_COLUMN, "bigint")]
     old = read_layout(books, record)
     layout = old.model_copy(deep=True) if old else Layout()
     index = derive_name(f"{shadow.name}_{'_'.join(record.key)}", "_aimnet") if record.key else None

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from aimnet_airflow.errors import AimNetError
-from aimnet_airflow.shadow.layout import Layout, align, companion_columns
+from aimnet_airflow.shadow.layout import Layout, align, shadow_columns
 from aimnet_airflow.state.run import ROW_SQL, Run
 from aimnet_airflow.warehouse.base import quote
 from aimnet_airflow.warehouse.lookup import RUN_COLUMN
@@ -44,8 +44,7 @@ def replace_rows(run: Run) -> bool:
     ]
     if newer and record.key:
         ours.append(f"NOT EXISTS (SELECT 1 FROM {shadow} WHERE {same_key})")
-    companions = [column for report in record.columns.values() for column in companion_columns(report)]
-    names = ", ".join(column.sql for column in [*record.source.columns, *companions])
+    names = ", ".join(column.sql for column in shadow_columns(record))
     warehouse.execute(
         f"INSERT INTO {shadow} ({names}, {_RUN}) SELECT {names}, {run.id} FROM {run.result.sql} AS fresh "
         f"WHERE {' AND '.join(ours) or 'true'}"
@@ -57,12 +56,12 @@ def replace_rows(run: Run) -> bool:
 
 def _as_observed(run: Run, layout: Layout) -> str:
     """The shadow as its source was: a condition must see the gap, not the estimate that took its place."""
-    columns = [
-        f"CASE WHEN {quote(layout.companions[column.name]['status'])} IS NULL THEN {column.sql} END AS {column.sql}"
-        if column.name in layout.companions
-        else column.sql
-        for column in run.record.source.columns
-    ]
+    columns = []
+    for column in run.record.source.columns:
+        value, parts = column.sql, {part: quote(name) for part, name in layout.companions.get(column.name, {}).items()}
+        if parts:
+            value = f"CASE WHEN {parts['status']} IS NULL THEN {value} ELSE {parts.get('original', 'NULL')} END"
+        columns.append(f"{value} AS {column.sql}")
     return f"SELECT {run.warehouse.row_id} AS {ROW_SQL}, {', '.join(columns)} FROM {run.record.shadow.sql}"
 
 

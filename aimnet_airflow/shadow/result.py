@@ -10,9 +10,10 @@ def estimate_column(run: Run, column: str, part: str) -> str:
     return f"{part}_{run.record.filling.index(column)}"
 
 
-def has_gap(run: Run) -> str:
-    """The condition for a snapshot row that needs estimates."""
-    return " OR ".join(f"{quote(name)} IS NULL" for name in run.record.filling) or "false"
+def needs_estimates(run: Run) -> str:
+    """The condition for a snapshot row that the model must see."""
+    gaps = " OR ".join(f"{quote(name)} IS NULL" for name in run.record.filling)
+    return "true" if run.record.repairing else gaps or "false"
 
 
 def create_result(run: Run) -> None:
@@ -22,17 +23,21 @@ def create_result(run: Run) -> None:
         warehouse.execute(f"DROP {kind} IF EXISTS {table.sql}")
     definitions, values, companions = [f"{ROW_SQL} bigint PRIMARY KEY"], [], []
     for column in record.source.columns:
-        value, filling = f"s.{column.sql}", column.name in record.filling
-        if filling:
-            estimate = estimate_column(run, column.name, "value")
-            definitions.append(f"{estimate} {warehouse.estimate_type}")
-            typed = warehouse.from_estimate(column, f"e.{estimate}")
-            value = warehouse.cast(f"CASE WHEN e.{estimate} IS NULL THEN {value} ELSE {typed} END", column)
+        value, parts = f"s.{column.sql}", record.columns[column.name].companions
+        shown = {part: f"CAST(NULL AS {COMPANIONS[part][0]})" for part in parts}
+        if column.name in record.filling:
+            stored = {part: estimate_column(run, column.name, part) for part in ("value", *parts) if part != "original"}
+            definitions += [
+                f"{name} {COMPANIONS.get(part, [warehouse.estimate_type])[0]}" for part, name in stored.items()
+            ]
+            shown = {part: f"e.{name}" for part, name in stored.items()}
+            observed = f"CASE WHEN {shown['status']} IS NULL THEN"
+            shown["original"] = warehouse.cast(f"{observed} NULL ELSE {value} END", column)
+            value = warehouse.cast(
+                f"{observed} {value} ELSE {warehouse.from_estimate(column, shown['value'])} END", column
+            )
         values.append(f"{value} AS {column.sql}")
-        for part, name in record.columns[column.name].companions.items():
-            stored = estimate_column(run, column.name, part) if filling else None
-            definitions += [f"{stored} {COMPANIONS[part][0]}"] if stored else []
-            companions.append(f"{f'e.{stored}' if stored else f'CAST(NULL AS {COMPANIONS[part][0]})'} AS {quote(name)}")
+        companions += [f"{shown[part]} AS {quote(name)}" for part, name in parts.items()]
     warehouse.create_scratch(run.estimates, definitions)
     joined = f"{run.snapshot.sql} AS s LEFT JOIN {run.estimates.sql} AS e ON e.{ROW_SQL} = s.{ROW_SQL}"
     warehouse.create_view(run.result, f"SELECT s.{ROW_SQL}, {', '.join(values + companions)} FROM {joined}")
@@ -45,7 +50,16 @@ def reject(run: Run, columns: list[str], rows: str) -> int:
     """Withhold these columns' estimates in the rows that the condition selects. Returns how many there were."""
     rejected = 0
     for name in filter(run.record.filling.__contains__, columns):
+        parts = [part for part in ("value", *run.record.columns[name].companions) if part != "original"]
         value, status = (estimate_column(run, name, part) for part in ("value", "status"))
-        change = f"UPDATE {run.estimates.sql} SET {value} = NULL, {status} = 'rejected'"
-        rejected += run.warehouse.execute(f"{change} WHERE {value} IS NOT NULL AND ({rows})").rowcount
+        update, chosen = f"UPDATE {run.estimates.sql} SET", f"{value} IS NOT NULL AND ({rows})"
+        if name in run.record.repairing:
+            # A cell that only the model doubted goes back to being observed.
+            flagged = f"SELECT {ROW_SQL} FROM {run.flagged.sql} WHERE place = {run.record.source.names.index(name)}"
+            cleared = ", ".join(f"{estimate_column(run, name, part)} = NULL" for part in parts)
+            doubted = (
+                f"{status} = 'repaired' AND {ROW_SQL} IN (SELECT {ROW_SQL} FROM {run.estimates.sql} EXCEPT {flagged})"
+            )
+            rejected += run.warehouse.execute(f"{update} {cleared} WHERE {chosen} AND {doubted}").rowcount
+        rejected += run.warehouse.execute(f"{update} {value} = NULL, {status} = 'rejected' WHERE {chosen}").rowcount
     return rejected

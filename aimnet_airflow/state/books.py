@@ -39,6 +39,7 @@ class Books:
             sa.Column("shadow", sa.Text, primary_key=True),
             sa.Column("source", sa.Text, nullable=False),
             sa.Column("model_version", sa.Integer),
+            sa.Column("pinned", sa.Boolean, nullable=False, default=False),
             sa.Column("layout", sa.JSON, nullable=False),
         )
         self.runs = self._table(
@@ -46,6 +47,8 @@ class Books:
             sa.Column("run_id", _ID, primary_key=True),
             sa.Column("shadow", sa.Text, nullable=False, index=True),
             sa.Column("source", sa.Text, nullable=False),
+            sa.Column("dag_id", sa.Text),
+            sa.Column("scope", sa.Text, nullable=False),
             sa.Column("slice", sa.Text),
             sa.Column("status", sa.Text, nullable=False),
             sa.Column("error", sa.Text),
@@ -55,7 +58,9 @@ class Books:
             sa.Column("lease_until", _Moment),
             sa.Column("row_count", sa.BigInteger),
             sa.Column("model_version", sa.Integer),
+            sa.Column("healthy", sa.Boolean, nullable=False, default=False),
             sa.Column("details", sa.JSON),
+            sa.Column("report", sa.JSON),
             sqlite_autoincrement=True,
         )
         self.models = self._table(
@@ -67,7 +72,43 @@ class Books:
             sa.Column("row_count", sa.BigInteger, nullable=False),
             sa.Column("fingerprint", sa.JSON, nullable=False),
             sa.Column("filled_columns", sa.JSON, nullable=False),
+            sa.Column("promoted_at", _Moment),
+            sa.Column("outdated", sa.Boolean, nullable=False),
+            sa.Column("quality", sa.JSON, nullable=False),
             sa.Column("data", sa.LargeBinary, nullable=False),
+            sa.Column("row_ids", sa.LargeBinary, nullable=False),
+            sa.Column("first_judge", sa.LargeBinary),
+            sa.Column("second_judge", sa.LargeBinary),
+        )
+        self.column_stats = self._table(
+            "column_stats",
+            sa.Column("run_id", sa.BigInteger, primary_key=True, autoincrement=False),
+            sa.Column("column_name", sa.Text, primary_key=True),
+            sa.Column("column_type", sa.Text, nullable=False),
+            sa.Column("role", sa.Text, nullable=False),
+            sa.Column("gaps", sa.BigInteger, nullable=False),
+            sa.Column("filled", sa.BigInteger, nullable=False, default=0),
+            sa.Column("loss", sa.Double),
+            sa.Column("suspect_share", sa.Double),
+            sa.Column("healthy", sa.Boolean, nullable=False),
+            sa.Column("profile", sa.JSON, nullable=False),
+        )
+        self.alerts = self._table(
+            "alerts",
+            sa.Column("alert_id", _ID, primary_key=True),
+            sa.Column("shadow", sa.Text, nullable=False, index=True),
+            sa.Column("rule", sa.Text, nullable=False),
+            sa.Column("column_name", sa.Text),
+            sa.Column("subject", sa.Text, nullable=False),
+            sa.Column("severity", sa.Text, nullable=False),
+            sa.Column("message", sa.Text, nullable=False),
+            sa.Column("status", sa.Text, nullable=False),
+            sa.Column("first_run_id", sa.BigInteger, nullable=False),
+            sa.Column("last_run_id", sa.BigInteger, nullable=False),
+            sa.Column("opened_at", _Moment, nullable=False),
+            sa.Column("closed_at", _Moment),
+            sa.Column("due", sa.Boolean, nullable=False),
+            sa.Column("delivered", sa.JSON, nullable=False),
         )
 
     def _table(self, name: str, *columns: sa.Column[Any], **options: Any) -> sa.Table:

@@ -5,8 +5,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from aimnet_airflow.model.arrays import Label
+from aimnet_airflow.model.quality import Quality
+from aimnet_airflow.model.roles import Role
 from aimnet_airflow.model.scores import Score
-from aimnet_airflow.settings import Settings
+from aimnet_airflow.settings import DATA_RULES, Settings
 from aimnet_airflow.warehouse.base import Description, Table
 
 
@@ -16,7 +18,7 @@ class Check(BaseModel):
     type: str
     columns: list[str]
     severity: str
-    # A not-null expectation on a column being filled is "deferred" on the source, and "withheld" on the result.
+    # What filling or repair will cure is "deferred" on the source. Gaps kept on purpose are "withheld" on the result.
     outcome: Literal["passed", "failed", "error", "deferred", "withheld"]
     unexpected: int | None = None
     note: str = ""
@@ -30,10 +32,28 @@ class Check(BaseModel):
         rows = f" in {self.unexpected:,} row{'s' * (self.unexpected != 1)}" if self.unexpected else ""
         verb = {
             "error": "could not be evaluated",
-            "deferred": f"found gaps to fill{rows}",
+            "deferred": f"found cells to fill or repair{rows}",
             "withheld": f"found withheld cells{rows}",
         }.get(self.outcome, self.outcome + rows)
         return f"{self.type}{subject} {verb}{f' ({self.note})' if self.note else ''}"
+
+
+class Finding(BaseModel):
+    """What an alert rule found in one run."""
+
+    rule: str
+    column: str | None = None
+    subject: str = ""  # tells apart a rule's alerts on one column
+    severity: str = "warning"
+    message: str
+
+    @property
+    def identity(self) -> tuple[str, str | None, str]:
+        return self.rule, self.column, self.subject
+
+    @property
+    def about_data(self) -> bool:
+        return self.rule in DATA_RULES
 
 
 class ColumnReport(BaseModel):
@@ -41,9 +61,11 @@ class ColumnReport(BaseModel):
     reason: str = ""
     gaps: int = 0
     filled: int = 0
+    repaired: int = 0
     withheld: dict[str, int] = {}
-    companions: dict[str, str] = {}  # "status", "confidence", "low", "high": their names in the shadow
+    companions: dict[str, str] = {}  # "status", "confidence", "low", "high", "original": their names in the shadow
     score: Score | None = None
+    quality: Quality | None = None  # on today's observed cells, in rows that the model did not learn from
     tolerance: float | None = None
     unknown_rate: float = 0  # of its values, the share that the model cannot read: new categories, NaN, infinity
     absent_by: list[str] = []  # the columns in whose groups it is never present
@@ -54,6 +76,7 @@ class ModelChoice(BaseModel):
     action: Literal["trained", "loaded"]
     reason: str
     version: int
+    promote: bool = False  # it becomes the current version when the run publishes
 
 
 class Record(BaseModel):
@@ -61,12 +84,15 @@ class Record(BaseModel):
     source: Description
     shadow: Table
     rows: int = 0
+    scope: Literal["whole", "slice", "changes"] = "whole"
     backfill: bool = False
     columns: dict[str, ColumnReport] = {}
     flag_columns: list[str] = []  # those of `only_where`, in the order of the snapshot's flags
     validation: list[Check] | None = None
+    findings: list[Finding] | None = None
     model: ModelChoice | None = None
     filling: list[str] = []  # the columns that have estimates in this run
+    repairing: list[str] = []
     gap_rows: int = 0
     shards: int = 1
     audit: list[Check] = []
@@ -75,6 +101,16 @@ class Record(BaseModel):
     def extrapolates(self, column: Label) -> bool:
         """`only_where` states the rule outright, so no group is inferred for its columns."""
         return column in self.flag_columns or self.settings.extrapolates(column)
+
+    def repairable(self, roles: dict[Label, Role]) -> list[str]:
+        repair = self.settings.repair
+        return [
+            str(n) for n, role in roles.items() if role.fill and (n in repair if isinstance(repair, list) else repair)
+        ]
+
+    def ignores(self, finding: Finding) -> bool:
+        entries = [[part.strip().casefold() for part in entry.split(":", 1)] for entry in self.settings.ignore_alerts]
+        return [finding.rule] in entries or [finding.rule, str(finding.column).casefold()] in entries
 
     @property
     def key(self) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from aimnet_airflow.errors import AimNetError, WarehouseError
+from aimnet_airflow.privacy import private
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.state.books import Books, now
 from aimnet_airflow.state.record import Record
@@ -55,14 +56,20 @@ class Run:
         return str(self.record.shadow)
 
     @property
+    def done(self) -> bool:
+        return self.status in ("published", "superseded")
+
+    @property
     def reference(self) -> dict[str, Any]:
         """What `Run.open` needs to find this run again."""
         return {"run_id": self.id, "state_schema": self.books.state_schema, "shadow": self.shadow}
 
     @classmethod
-    def create(cls, books: Books, record: Record, as_of: datetime) -> "Run":
+    def create(cls, books: Books, record: Record, as_of: datetime, dag_id: str | None) -> "Run":
         row = {"shadow": str(record.shadow), "source": str(record.source.table), "slice": record.settings.where}
-        insert = books.runs.insert().values(**row, status="running", as_of=as_of, started_at=now())
+        insert = books.runs.insert().values(
+            **row, scope=record.scope, dag_id=dag_id, status="running", as_of=as_of, started_at=now()
+        )
         return cls(books, books.warehouse.value(insert.returning(books.runs.c.run_id)), record)
 
     @classmethod
@@ -85,11 +92,14 @@ class Run:
         """Hold the lease while a step works, and record its failure."""
         started = time.perf_counter()
         self.hold()
+        self.status = "running"
         try:
-            yield
+            with private():
+                yield
         except AimNetError as error:
+            self.status = "failed"
             with suppress(AimNetError):  # The connection may be what failed.
-                self._update(status="failed", error=f"{name}: {error}", finished_at=now(), only_leased=True)
+                self._update(status="failed", error=str(error), finished_at=now(), only_leased=True)
             raise
         finally:
             self.record.seconds[name] = self.record.seconds.get(name, 0) + time.perf_counter() - started

@@ -7,7 +7,7 @@ from aimnet_airflow.model.scores import THRESHOLDS
 from aimnet_airflow.shadow.result import estimate_column, reject
 from aimnet_airflow.state.run import ROW_SQL, Run
 
-_STATUSES = ("imputed", "low_confidence", "not_applicable", "rejected")
+_STATUSES = ("imputed", "repaired", "low_confidence", "not_applicable", "rejected")
 _LIST_ROWS = 20_000
 _BATCH = 100
 
@@ -15,7 +15,7 @@ _BATCH = 100
 def audit(run: Run) -> None:
     record = run.record
     _reject_misfits(run)
-    deferred = {c.columns[0] for c in record.validation or () if c.outcome == "deferred"}
+    deferred = {name for c in record.validation or () if c.outcome == "deferred" for name in c.columns}
     touched = {*record.filling, *deferred}
     suite = [
         e
@@ -33,7 +33,7 @@ def audit(run: Run) -> None:
         for expectation, check in zip(suite, checks, strict=True):
             if expectation.about_gaps and check.outcome == "failed" and check.columns[0] in record.filling:
                 report = record.columns[check.columns[0]]
-                if report.filled + sum(report.withheld.values()) == report.gaps:
+                if report.filled + sum(report.withheld.values()) >= report.gaps:
                     check.outcome = "withheld"
         record.audit = checks + gx.check(run.result, _own_expectations(run))
     run.save()
@@ -78,11 +78,13 @@ def _count(run: Run) -> None:
         for name in filling[start : start + _BATCH]:
             status, confidence = (estimate_column(run, name, part) for part in ("status", "confidence"))
             counts += [f"{status} = '{word}'" for word in _STATUSES]
-            counts += [f"{confidence} >= {threshold} AND {status} <> 'rejected'" for threshold in THRESHOLDS]
+            counts += [
+                f"{confidence} >= {threshold} AND {status} IN ('imputed', 'low_confidence')" for threshold in THRESHOLDS
+            ]
         select = ", ".join(f"count(*) FILTER (WHERE {condition})" for condition in counts)
         found = iter(run.warehouse.query(f"SELECT {select} FROM {run.estimates.sql}")[0])
         for name in filling[start : start + _BATCH]:
             report, by_status = run.record.columns[name], {word: next(found) for word in _STATUSES}
-            report.filled = by_status.pop("imputed")
+            report.filled, report.repaired = by_status.pop("imputed"), by_status.pop("repaired")
             report.withheld = {word: count for word, count in by_status.items() if count}
             report.confident_gaps = [next(found) for _ in THRESHOLDS]

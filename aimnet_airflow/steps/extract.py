@@ -20,7 +20,9 @@ from aimnet_airflow.warehouse.lookup import find_table
 log = logging.getLogger(__name__)
 
 
-def extract(warehouse: Warehouse, table: str, settings: Settings, as_of: datetime | None = None) -> Run:
+def extract(
+    warehouse: Warehouse, table: str, settings: Settings, as_of: datetime | None = None, dag_id: str | None = None
+) -> Run:
     """`as_of` is the end of the period that a `where` slice covers; an old one marks a backfill."""
     started = time.perf_counter()
     record = inspect(warehouse, table, settings)
@@ -33,7 +35,7 @@ def extract(warehouse: Warehouse, table: str, settings: Settings, as_of: datetim
         warehouse.execute(f"SELECT 1 FROM {source.table.sql} LIMIT 0")  # From here on it cannot be altered.
         if [c.definition for c in warehouse.describe(source.table).columns] != [c.definition for c in source.columns]:
             raise TransientError(f"The columns of {source.table} changed as the run began. Try again.")
-        run = Run.create(books, record, as_of)
+        run = Run.create(books, record, as_of, dag_id)
         record.rows = warehouse.create_numbered(
             run.snapshot, ROW, [*source.columns, *flags(record)], selection(warehouse, record)
         )
@@ -56,6 +58,7 @@ def inspect(warehouse: Warehouse, table: str, settings: Settings) -> Record:
     settings = settings.for_columns(source.names)
     shadow = shadow_name(warehouse, source.table, settings.shadow_table)
     record = Record(settings=settings, source=source, shadow=shadow, flag_columns=list(settings.only_where))
+    record.scope = "slice" if settings.where else "whole"
     for name in source.names:
         if name.lower().startswith("_aimnet_"):
             raise SettingsError(f'{source.table} has a column "{name}", as a shadow does. Run on its source instead.')
@@ -70,8 +73,8 @@ def inspect(warehouse: Warehouse, table: str, settings: Settings) -> Record:
         )
     for name in set(record.key) & set(settings.columns or ()):
         raise SettingsError(f'Column "{name}" is part of the key, which is never filled. Remove it from `columns`.')
-    for name in (*(settings.columns or ()), *settings.numeric, *settings.categorical):
-        if (family := source.column(str(name)).family) in ("datetime", "other"):
+    for name in map(str, (*(settings.columns or ()), *settings.numeric, *settings.categorical)):
+        if (family := source.column(name).family) in ("datetime", "other"):
             raise never_filled(name, is_date=family == "datetime")
     warehouse.execute(f"SELECT * FROM {source.table.sql} LIMIT 0")
     conditions = {"`where`": settings.where} | {f'`only_where` for "{k}"': v for k, v in settings.only_where.items()}

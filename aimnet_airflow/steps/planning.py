@@ -1,5 +1,6 @@
 """Which columns a run fills, and which companions the shadow has for them."""
 
+from aimnet_airflow.errors import SettingsError
 from aimnet_airflow.model.arrays import Label
 from aimnet_airflow.model.roles import Role
 from aimnet_airflow.shadow.layout import Layout, name_companions
@@ -8,12 +9,18 @@ from aimnet_airflow.warehouse.base import Warehouse
 
 
 def plan_columns(warehouse: Warehouse, record: Record, layout: Layout | None, roles: dict[Label, Role]) -> None:
-    record.filling, numeric = [], {}
+    record.filling, record.repairing, wanted = [], record.repairable(roles), {}
+    for name in record.settings.repair if isinstance(record.settings.repair, list) and record.rows else ():
+        if name not in record.repairing:
+            raise SettingsError(
+                f'`repair`: column "{name}" is not filled ({roles[name].reason}). List it in `columns`.'
+            )
     for column in record.source.columns:
-        role, report = roles[column.name], record.columns[column.name]
+        role, report, repairing = roles[column.name], record.columns[column.name], column.name in record.repairing
         report.role, report.reason = role.name, role.reason
-        if report.gaps and (role.fill or role.named):
+        if repairing or (report.gaps and (role.fill or role.named)):
             record.filling.append(column.name)
         if role.named or column.name in record.filling:
-            numeric[column.name] = role.kind == "numeric" if role.fill else column.family == "number"
-    name_companions(warehouse, record, layout, numeric)
+            numeric = role.kind == "numeric" if role.fill else column.family == "number"
+            wanted[column.name] = ["status", "confidence", *["low", "high"] * numeric, *["original"] * repairing]
+    name_companions(warehouse, record, layout, wanted)

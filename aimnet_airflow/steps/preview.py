@@ -5,7 +5,7 @@ from typing import Any
 from aimnet_airflow.model.applicability import find_gates
 from aimnet_airflow.model.sampling import sample_size
 from aimnet_airflow.settings import Settings
-from aimnet_airflow.shadow.layout import companion_columns, read_layout
+from aimnet_airflow.shadow.layout import read_layout, shadow_columns
 from aimnet_airflow.state.books import Books
 from aimnet_airflow.state.record import Record
 from aimnet_airflow.steps.extract import count_gaps, inspect, selection
@@ -34,8 +34,7 @@ def preview(warehouse: Warehouse, table: str, settings: Settings) -> tuple[Recor
     if layout is None:
         creates.append(f"table {record.shadow}")
     present = warehouse.describe(record.shadow).names if layout else record.source.names
-    columns = [*record.source.columns, *(c for report in record.columns.values() for c in companion_columns(report))]
-    creates += [f'column "{column.name}"' for column in columns if column.name not in present]
+    creates += [f'column "{column.name}"' for column in shadow_columns(record) if column.name not in present]
     sizes = f"SELECT {warehouse.row_bytes(record.source.columns)} AS size FROM {rows} LIMIT 10000"
     copy = record.rows * (float(warehouse.value(f"SELECT avg(size) FROM ({sizes}) AS sizes") or 0) + _ROW_OVERHEAD)
     estimates = _GAP_BYTES * sum(record.columns[name].gaps for name in record.filling)

@@ -2,7 +2,10 @@
 
 import logging
 
+from aimnet_airflow.alerts.history import close_stats
+from aimnet_airflow.alerts.hold import hold_back
 from aimnet_airflow.errors import AimNetError
+from aimnet_airflow.report.facts import imputed_profiles
 from aimnet_airflow.shadow.replace import replace_rows
 from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.run import Run
@@ -10,16 +13,16 @@ from aimnet_airflow.steps.audit import audit
 
 log = logging.getLogger(__name__)
 
-_DONE = ("published", "superseded")
-
 
 def publish(run: Run) -> bool:
     """False if a newer run had already published these rows. Repeating a finished publish changes nothing."""
-    if run.status not in _DONE:
+    if not run.done:
         with run.step("publish"):
             run.require_valid()
             _require_estimates(run)
             audit(run)
+            hold_back(run.record)
+            run.save(report=(run.stored("report") or {}) | {"imputed": imputed_profiles(run)})
             _commit(run)
     if run.status == "superseded":
         log.warning("A newer run has already published these rows of %s, so this one changed nothing.", run.shadow)
@@ -30,17 +33,19 @@ def publish(run: Run) -> bool:
 
 def _commit(run: Run) -> None:
     with run.warehouse.transaction(lock=f"shadow {run.shadow}"), run.locked():
-        if (status := run.stored("status")) in _DONE:  # A second attempt at this very task got there first.
-            run.status = status
+        run.status = run.stored("status")
+        if run.done:  # A second attempt at this very task got there first.
             return
         # Checked again inside the transaction: a server crash since the audit would have emptied both tables.
         run.hold()
         _require_estimates(run)
         published = replace_rows(run)
         models, choice = Models(run.books, run.shadow), run.record.model
-        if published and choice and choice.action == "trained":
+        if published:
+            close_stats(run)
+        if published and choice and choice.promote:
             current = models.current()
-            if current is None or (not run.record.backfill and current.run_id < run.id):
+            if current is None or not (run.record.backfill or current.pinned or current.run_id > run.id):
                 models.make_current(choice.version)
         run.finish("published" if published else "superseded")
 

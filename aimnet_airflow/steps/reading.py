@@ -46,8 +46,12 @@ def without_flagged(run: Run, frame: pd.DataFrame, condition: str) -> pd.DataFra
 
 
 def sampled(run: Run) -> str:
-    """The condition for a bounded, evenly spread sample: a multiplicative hash of the row number."""
-    share = sample_size(len(run.record.source.columns)) / max(run.record.rows, 1)
+    """The condition for the rows that are measured and learnt from."""
+    return spread_over(sample_size(len(run.record.source.columns)) / max(run.record.rows, 1))
+
+
+def spread_over(share: float) -> str:
+    """The condition for this share of the rows, evenly spread: a multiplicative hash of the row number."""
     return (
         "true" if share >= 1 else f"({ROW_SQL} % 2147483648 * 2654435761) % 4294967296 < {int(share * 0.999 * 2**32)}"
     )

@@ -1,0 +1,1 @@
+"""Data-quality alerts: what is measured, the rules, and each alert's life."""

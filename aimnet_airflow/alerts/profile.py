@@ -1,0 +1,72 @@
+"""A column's distribution in one run, small enough to keep for every run."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
+from pydantic import BaseModel
+
+from aimnet_airflow.model.roles import Role
+from aimnet_airflow.model.values import as_numbers
+
+_LEVELS = np.linspace(0, 1, 101)
+_TOP = 200
+_CALENDAR = r"(?i)(.*_)?(year|quarter|month|week|day|weekday|dow|hour)"
+MIN_VALUES = 20
+
+
+class Profile(BaseModel):
+    values: int  # in the sample
+    quantiles: list[float] = []
+    shares: dict[str, float] = {}  # of the commonest values
+    steady: bool = True  # false for ids, dates and the calendar, which move by nature
+
+    @classmethod
+    def of(cls, column: pd.Series, role: Role, sliced: bool) -> "Profile":
+        """`sliced`: the run's condition names the column."""
+        moves = role.factual or sliced or re.fullmatch(_CALENDAR, str(column.name))
+        profile = cls(values=column.count(), steady=not moves)
+        if (
+            role.kind == "datetime"
+            or not profile.values
+            or (role.kind == "unused" and role.factual and profile.values > _TOP < column.nunique())
+        ):
+            return profile
+        if role.kind == "numeric" or (is_numeric_dtype(column) and not is_bool_dtype(column)):
+            numbers = as_numbers(column)
+            numbers = numbers[~np.isnan(numbers)]
+            profile.quantiles = np.quantile(numbers, _LEVELS, method="inverted_cdf").tolist() if len(numbers) else []
+        if role.kind != "numeric":
+            shares = column.value_counts(normalize=True).head(_TOP)
+            profile.shares = shares.groupby([label(value) for value in shares.index], sort=False).sum().to_dict()
+        return profile
+
+    def distance(self, other: "Profile") -> tuple[float, float]:
+        """The share of values that would have to move (0 to 1), and how much of that sampling could explain."""
+        sampling = np.sqrt(1 / self.values + 1 / other.values)
+        if self.shares and other.shares:
+            # Only common values count one by one: in a long tail, two samples never agree.
+            common = [
+                k for k in self.shares | other.shares if max(self.shares.get(k, 0), other.shares.get(k, 0)) > 0.01
+            ]
+            ours, theirs = (np.array([profile.shares.get(k, 0) for k in common]) for profile in (self, other))
+            moved = (np.abs(ours - theirs).sum() + abs(ours.sum() - theirs.sum())) / 2
+            return float(moved), float((1.8 + 0.4 * np.sqrt((ours + theirs) / 2).sum()) * sampling)
+        if self.quantiles and other.quantiles:
+            points = self.quantiles + other.quantiles
+            ours, theirs = (np.searchsorted(p.quantiles, points, side="right") / len(_LEVELS) for p in (self, other))
+            return float(np.abs(ours - theirs).max()), float(2.5 * sampling)
+        return float(bool(self.quantiles) != bool(other.quantiles)), 0.0
+
+    def factor(self, other: "Profile") -> float:
+        """How many times larger these numbers are, if all have grown alike as they do with a change of unit; else 1."""
+        sizes = [np.abs([q for q in profile.quantiles[1:-1] if q]) for profile in (self, other)]
+        if min(map(len, sizes)) < 5:
+            return 1.0
+        ratios = np.divide(*(np.quantile(size, [0.25, 0.5, 0.75]) for size in sizes))
+        return float(ratios[1]) if ratios.max() < 3 * ratios.min() else 1.0
+
+
+def label(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)[:100]

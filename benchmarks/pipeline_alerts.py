@@ -1,0 +1,80 @@
+"""False alerts on healthy days, and faults caught on their first day.
+
+    python benchmarks/pipeline_alerts.py --data FOLDER
+
+A day is a fresh random sample of a real table, of a size that varies by 10%, which replaces the source.
+"""
+
+import argparse
+import json
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from aimnet_airflow import AimNetError, run_table
+
+# Rows a day; a numeric column; two columns to swap; a column to shuffle.
+TABLES = {
+    "nypd": (1_500, "latitude", ("x_coord_cd", "y_coord_cd"), "boro_nm"),
+    "chicago_taxi": (2_500, "fare", ("pickup_community_area", "dropoff_community_area"), "trip_miles"),
+    "flights": (2_500, "air_time", ("dep_delay", "arr_delay"), "carrier"),
+    "casp": (2_000, "f4", ("f1", "f2"), "f6"),
+    "hospital": (400, "sample", ("city", "county_name"), "condition"),
+}
+
+
+def run(folder, frame):
+    with closing(sqlite3.connect(folder / "t.db")) as connection:
+        frame.to_sql("t", connection, index=False, if_exists="replace")
+    try:
+        return run_table(f"sqlite:///{folder}/t.db", "t")
+    except AimNetError as error:
+        return error.summary
+
+
+def simulate(name, table, days, rng):
+    rows, number, (left, right), shuffled = TABLES[name]
+
+    def healthy():
+        frame = table.sample(int(rows * rng.uniform(0.9, 1.1)), random_state=rng)
+        return frame.assign(**{number: frame[number].mask(rng.random(len(frame)) < 0.03)})
+
+    faults = {
+        "NULLs": (lambda f: f.assign(**{number: f[number].mask(rng.random(len(f)) < 0.28)}), {number}),
+        "cents": (lambda f: f.assign(**{number: f[number] * 100}), {number}),
+        "swapped": (lambda f: f.assign(**{left: f[right], right: f[left]}), {left, right}),
+        "shuffled": (lambda f: f.assign(**{shuffled: rng.permutation(f[shuffled].to_numpy())}), {shuffled}),
+        "half": (lambda f: f[::2], {None}),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "healthy")).mkdir()
+        summaries = [run(folder, healthy()) for _ in range(days)]
+        false = [alert["message"] for summary in summaries for alert in summary["alerts"]]
+        trained = sum(summary["model"]["action"] == "trained" for summary in summaries if summary["model"])
+        print(
+            f"{name}: false alerts on {sum(bool(s['alerts']) for s in summaries)} of {days} days; {trained} trained {false[:3]}"
+        )
+        for fault, (change, columns) in faults.items():
+            alerts = run(shutil.copytree(folder, Path(scratch, fault)), change(healthy()))["alerts"]
+            rules = sorted({alert["rule"] for alert in alerts if alert["column"] in columns})
+            print(f"  {fault}: {', '.join(rules) or 'MISSED'} ({len(alerts)} alerts)", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--days", type=int, default=100)
+    parser.add_argument("--tables", nargs="*", default=list(TABLES))
+    arguments = parser.parse_args()
+    known = json.loads((arguments.data / "datasets.json").read_text())
+    for name in arguments.tables:
+        simulate(name, pd.read_csv(arguments.data / known[name]["file"]), arguments.days, np.random.default_rng(0))
+
+
+if __name__ == "__main__":
+    main()
