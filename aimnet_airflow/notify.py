@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,8 @@ _FIELDS = {
 _UNSET = (None, "", "This is a default message")  # The last is SlackNotifier's.
 
 
-def channels(notifiers: Sequence[Any], context: Any) -> dict[str, Callable[[Message], None]]:
+def channels(notifiers: Any, context: Any) -> dict[str, Callable[[Message], None]]:
+    notifiers = notifiers if isinstance(notifiers, list | tuple) else [notifiers]
     return {
         f"{i + 1}:{getattr(n, '__name__', type(n).__name__)}": partial(_send, n, context)
         for i, n in enumerate(notifiers)
@@ -38,7 +39,7 @@ def _send(notifier: Any, context: Any, message: Message) -> None:
     notifier({**context, "aimnet": message})
 
 
-def announce_failure(notifiers: Sequence[Any], context: Any, table: str) -> None:
+def announce_failure(notifiers: Any, context: Any, table: str) -> None:
     text = "The run failed before it could read the table. The extract task's log says why."
     alert = {"rule": "run_failed", "column": None, "severity": "critical", "status": "open", "message": text}
     message = Message.of(table, [alert], getattr(context["ti"], "log_url", None))

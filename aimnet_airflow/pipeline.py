@@ -12,7 +12,11 @@ from aimnet_airflow.settings import Settings
 from aimnet_airflow.state.run import Run
 from aimnet_airflow.steps.alert import alert
 from aimnet_airflow.steps.extract import extract
+from aimnet_airflow.steps.impute import impute
 from aimnet_airflow.steps.preview import preview
+from aimnet_airflow.steps.publish import publish
+from aimnet_airflow.steps.train import train
+from aimnet_airflow.steps.validate import validate
 from aimnet_airflow.summary import summarise
 from aimnet_airflow.warehouse.base import Warehouse
 from aimnet_airflow.warehouse.connect import connect
@@ -41,31 +45,30 @@ def run_on(
 ) -> dict[str, Any]:
     """An error that is raised carries the summary so far, as `.summary`."""
     progress("extract", 0, 1)
-    run = guarded(lambda: extract(warehouse, table, settings, as_of))
+    return complete(guarded(lambda: extract(warehouse, table, settings, as_of)), progress)
+
+
+def complete(
+    run: Run, progress: Progress = lambda step, done, total: None, tell: Callable[[Run], object] = alert
+) -> dict[str, Any]:
+    """The steps after extract. `tell` is the alert step, which follows a failure too."""
     try:
-        guarded(lambda: _after_extract(run, progress))
+        guarded(lambda: _steps(run, progress))
     except (AimNetError, KeyboardInterrupt) as error:
         with suppress(AimNetError):  # Nobody can resume this run, so its snapshot need not wait for the lease.
             run.abandon()
-            guarded(lambda: alert(run))
+            guarded(lambda: tell(run))
         if isinstance(error, AimNetError):
             error.summary = summarise(run.record, run.id, "failed")
         raise
-    guarded(lambda: alert(run))
+    guarded(lambda: tell(run))
     return summarise(run.record, run.id, run.status)
 
 
-def _after_extract(run: Run, progress: Progress) -> None:
-    # GX and torch take seconds to import, so a run that stops early never pays for them.
+def _steps(run: Run, progress: Progress) -> None:
     progress("validate", 0, 1)
-    from aimnet_airflow.steps.validate import validate
-
     validate(run)
     progress("train", 0, 1)
-    from aimnet_airflow.steps.impute import impute
-    from aimnet_airflow.steps.publish import publish
-    from aimnet_airflow.steps.train import train
-
     train(run, partial(progress, "train"))
     progress("impute", 0, 1)
     impute(run, progress=partial(progress, "impute"))

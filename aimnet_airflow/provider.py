@@ -8,6 +8,11 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "aimnet-airflow",
         "name": "AimNet",
         "description": "Fills the gaps in warehouse tables, and says how sure it is.",
-        "operators": [{"integration-name": "AimNet", "python-modules": ["aimnet_airflow.operators"]}],
+        "operators": [
+            {
+                "integration-name": "AimNet",
+                "python-modules": ["aimnet_airflow.operators.steps", "aimnet_airflow.operators.fleet"],
+            }
+        ],
         "extra-links": ["aimnet_airflow.links.ReportLink"],
     }

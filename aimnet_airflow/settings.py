@@ -53,8 +53,11 @@ def plain_expectations(given: Any) -> list[Any]:
         raise ValueError("give GX expectations, a suite, a suite's JSON file, or mappings that each have a `type`")
     kwargs = {k: v for k, v in given.items() if k not in ("type", "kwargs")} | dict(given.get("kwargs") or {})
     severity = str(kwargs.pop("severity", None) or "critical").lower()
+    where = {"where": condition(str(text))} if (text := kwargs.pop("where", None)) else {}
     kwargs = {k: v for k, v in kwargs.items() if k not in ("id", "rendered_content", "result_format", "batch_id")}
-    return [{"type": given["type"], "kwargs": json.loads(json.dumps(kwargs, default=str)), "severity": severity}]
+    return [
+        {"type": given["type"], "kwargs": json.loads(json.dumps(kwargs, default=str)), "severity": severity, **where}
+    ]
 
 
 def _with_parameters(value: Any, parameters: Mapping[str, Any]) -> Any:
@@ -84,10 +87,16 @@ class Settings(Options):
         "only_where",
         "missing_values",
         "repair",
+        "identifiers",
+        "updated_at",
     )
 
     where: Condition | None = None
     key: Columns = Field(default_factory=list)
+    identifiers: Columns = Field(default_factory=list)
+    updated_at: str | None = None
+    late_minutes: float = Field(60, ge=0, allow_inf_nan=False)
+    full_refresh: bool = False
     only_where: dict[str, Condition] = Field(default_factory=dict)
     missing_values: dict[str, Markers] = Field(default_factory=dict)
     expectations: Annotated[list[Any], BeforeValidator(plain_expectations)] | None = None
@@ -147,7 +156,3 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise SettingsError(f"{path} must hold one `setting: value` a line, such as `columns: [amount]`.")
     return content
-
-
-def read_settings(path: Path) -> Settings:
-    return Settings.parse(read_yaml(path)).relative_to(path.parent)

@@ -15,7 +15,9 @@ def summarise(record: Record, run_id: int | None, status: str) -> dict[str, Any]
         "shadow": str(record.shadow),
         "shadow_schema": record.shadow.schema,
         "shadow_table": record.shadow.name,
+        "scope": record.scope,
         "rows": record.rows,
+        "removed": record.removed,
         "model": record.model and record.model.model_dump(exclude={"promote"}),
         "columns": {name: _column(report) for name, report in record.columns.items()},
         "validation": [check.model_dump() | {"message": str(check)} for check in record.validation or ()],
@@ -43,7 +45,7 @@ def brief(summary: dict[str, Any]) -> dict[str, Any]:
         "alerts": len(summary["alerts"])
     }
     totals["withheld"] = sum(sum(column["withheld"].values()) for column in columns)
-    names = ("status", "run_id", "source", "shadow", "shadow_schema", "shadow_table", "rows", "model")
+    names = ("status", "run_id", "source", "shadow", "shadow_schema", "shadow_table", "scope", "rows", "model")
     return {name: summary[name] for name in names} | totals
 
 

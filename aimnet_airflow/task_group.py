@@ -4,14 +4,14 @@ from typing import Any
 
 from airflow.sdk import DAG, TaskGroup
 
-from aimnet_airflow.operators import (
+from aimnet_airflow.operators.base import checked
+from aimnet_airflow.operators.steps import (
     AimNetAlertOperator,
     AimNetExtractOperator,
     AimNetImputeOperator,
     AimNetPublishOperator,
     AimNetTrainOperator,
     AimNetValidateOperator,
-    checked,
 )
 from aimnet_airflow.settings import Settings
 

@@ -42,9 +42,12 @@ def show(summary: dict[str, Any], screen: Console) -> None:
 
     dry = summary["status"] == "dry_run"
     verb = {"dry_run": "would go to", "published": "published to"}.get(summary["status"], "not published to")
-    screen.print(f"{summary['source']}: {summary['rows']:,} rows {verb} {summary['shadow']}", style="bold")
+    rows = f"{summary['rows']:,} rows"
+    if summary["scope"] == "changes":
+        rows = f"{summary['rows']:,} changed rows and {summary['removed']:,} deletions"
+    screen.print(f"{summary['source']}: {rows} {verb} {summary['shadow']}", style="bold")
     if model := summary["model"]:
-        screen.print(f"Model version {model['version']} {model['action']}: {model['reason']}.")
+        screen.print(f"Model {f'version {v} ' if (v := model['version']) else ''}{model['action']}: {model['reason']}.")
     outcome = [] if dry else ["filled", "withheld", "held-out quality"]
     table = grid("column", "role", "gaps", *outcome, "reason", right=("gaps", "filled"))
     for name, column in summary["columns"].items():
@@ -73,6 +76,22 @@ def show(summary: dict[str, Any], screen: Console) -> None:
         screen.print(f"It would create: {', '.join(summary['would_create']) or 'nothing new'}.")
         shadow, peak = (filesize.decimal(summary["disk_bytes"][name]) for name in ("shadow", "peak"))
         screen.print(f"Disk: about {shadow} for the shadow, and {peak} at the run's peak. Nothing was written.")
+
+
+def show_line(summary: dict[str, Any], screen: Console) -> None:
+    """One table among many."""
+    if "error" in summary:
+        screen.print(f"{summary['source']}: failed. {summary['error']}", style="red", soft_wrap=True)
+        return
+    columns = summary["columns"]
+    if summary["status"] == "dry_run":
+        names = ", ".join(name for name, c in columns.items() if c["gaps"] and c["role"] in ("numeric", "categorical"))
+        outcome = f"{summary['fillable_gaps']:,} gaps worth filling, in {names}" if names else "nothing to fill"
+    else:
+        filled = sum(column["filled"] for column in columns.values())
+        outcome = f"{filled:,} gaps filled in {summary['shadow']}, model {summary['model']['action']}"
+    screen.print(f"{summary['source']}: {summary['rows']:,} rows, {outcome}", soft_wrap=True)
+    show_alerts(summary["alerts"], screen)
 
 
 def show_alerts(alerts: list[dict[str, Any]], screen: Console) -> None:

@@ -7,6 +7,7 @@ A day is a fresh random sample of a real table, of a size that varies by 10%, wh
 
 import argparse
 import json
+import logging
 import shutil
 import sqlite3
 import tempfile
@@ -56,9 +57,8 @@ def simulate(name, table, days, rng):
         summaries = [run(folder, healthy()) for _ in range(days)]
         false = [alert["message"] for summary in summaries for alert in summary["alerts"]]
         trained = sum(summary["model"]["action"] == "trained" for summary in summaries if summary["model"])
-        print(
-            f"{name}: false alerts on {sum(bool(s['alerts']) for s in summaries)} of {days} days; {trained} trained {false[:3]}"
-        )
+        noisy = sum(bool(summary["alerts"]) for summary in summaries)
+        print(f"{name}: false alerts on {noisy} of {days} days, {trained} models trained", *false, sep="\n  ")
         for fault, (change, columns) in faults.items():
             alerts = run(shutil.copytree(folder, Path(scratch, fault)), change(healthy()))["alerts"]
             rules = sorted({alert["rule"] for alert in alerts if alert["column"] in columns})
@@ -71,6 +71,7 @@ def main():
     parser.add_argument("--days", type=int, default=100)
     parser.add_argument("--tables", nargs="*", default=list(TABLES))
     arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
     known = json.loads((arguments.data / "datasets.json").read_text())
     for name in arguments.tables:
         simulate(name, pd.read_csv(arguments.data / known[name]["file"]), arguments.days, np.random.default_rng(0))

@@ -33,10 +33,9 @@ def score(name, dirty, clean):
     values, changed, confidence = repaired(dirty)
     wrong, right = ((dirty != clean) & clean.notna()).to_numpy(), changed & (values == clean).to_numpy()
     precision, recall = right.sum() / max(changed.sum(), 1), right.sum() / wrong.sum()
-    print(
-        f"{name}: {right.sum()} right of {changed.sum()} repairs, {wrong.sum()} wrong cells; precision {precision:.3f}, "
-        f"recall {recall:.3f}, F1 {2 * precision * recall / (precision + recall):.3f}, confidence {confidence.mean():.3f}"
-    )
+    f1 = 2 * precision * recall / (precision + recall)
+    print(f"{name}: {right.sum()} right of {changed.sum()} repairs, {wrong.sum()} wrong cells")
+    print(f"  precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}, mean confidence {confidence.mean():.3f}")
     print("  missed:", {c: int(n) for c, n in zip(dirty, (wrong & ~right).sum(0), strict=True) if n})
     print("  spoilt:", {c: int(n) for c, n in zip(dirty, (changed & ~right).sum(0), strict=True) if n})
 

@@ -8,6 +8,7 @@ COPY --chown=airflow:0 pyproject.toml constraints.txt README.md LICENSE /tmp/pro
 COPY --chown=airflow:0 aimnet_airflow /tmp/project/aimnet_airflow
 COPY --chown=airflow:0 dags /tmp/project/dags
 RUN pip install --no-cache-dir ${TORCH_INDEX_URL:+--extra-index-url "$TORCH_INDEX_URL"} \
-    --constraint /tmp/project/constraints.txt "/tmp/project[demo]"
+    --constraint /tmp/project/constraints.txt "/tmp/project[demo]" \
+    apache-airflow-providers-celery apache-airflow-providers-redis
 
 COPY --chown=airflow:0 dags/demo.py /opt/airflow/dags/

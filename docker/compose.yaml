@@ -14,6 +14,9 @@ x-airflow: &airflow
     AIRFLOW__API__SECRET_KEY: local-playground-only
     AIRFLOW__API_AUTH__JWT_SECRET: local-playground-only-local-playground-only-local-playground-only
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg2://airflow:airflow@postgres/airflow
+    AIRFLOW__CELERY__BROKER_URL: redis://redis:6379/0
+    AIRFLOW__CELERY__RESULT_BACKEND: db+postgresql+psycopg2://airflow:airflow@postgres/airflow
+    AIRFLOW__CELERY__WORKER_CONCURRENCY: "2"
     AIRFLOW_CONN_WAREHOUSE: postgres://airflow:airflow@postgres/warehouse
     AIMNET_URL: postgresql://airflow:airflow@postgres/warehouse
   volumes:
@@ -62,6 +65,18 @@ services:
   dag-processor:
     <<: *airflow
     command: dag-processor
+
+  # With EXECUTOR=CeleryExecutor and --profile celery.
+  redis:
+    image: redis:7.2
+    profiles: [celery]
+
+  worker:
+    <<: *airflow
+    command: celery worker
+    profiles: [celery]
+    deploy:
+      replicas: 2
 
 volumes:
   data:

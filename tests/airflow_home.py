@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import urllib.request
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -72,20 +72,22 @@ class Airflow:
         return False
 
     @contextmanager
-    def running(self, *commands):
-        """Starts the API server and these services. Yields their processes."""
-        processes = []
+    def service(self, command):
+        with (self.home / f"{command.split()[0]}.log").open("w") as log:
+            arguments = [sys.executable, "-m", "airflow", *command.split()]
+            process = subprocess.Popen(arguments, env=self.env, stdout=log, stderr=log, start_new_session=True)
         try:
-            for command in ("api-server", *commands):
-                with (self.home / f"service-{len(processes)}.log").open("w") as log:
-                    arguments = [sys.executable, "-m", "airflow", *command.split()]
-                    processes.append(
-                        subprocess.Popen(arguments, env=self.env, stdout=log, stderr=log, start_new_session=True)
-                    )
-                wait_for(self.healthy, 180, "the API server")
-            yield processes
+            yield process
         finally:
-            for process in reversed(processes):
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    @contextmanager
+    def running(self, *commands):
+        """The API server, and then these services."""
+        with ExitStack() as services:
+            for command in ("api-server", *commands):
+                services.enter_context(self.service(command))
+                wait_for(self.healthy, 180, "the API server")
+            yield

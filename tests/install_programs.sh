@@ -25,3 +25,9 @@ fi
 if ! command -v chromium >/dev/null && ! command -v chromium-browser >/dev/null && ! command -v google-chrome >/dev/null; then
     install chromium ""
 fi
+command -v redis-server >/dev/null || install redis-server redis-server
+# dbt gets an environment of its own: it pins libraries that Airflow needs newer.
+if [ ! -x .venv/dbt/bin/dbt ]; then
+    .venv/bin/python -m venv .venv/dbt
+    .venv/dbt/bin/pip install --quiet 'dbt-core>=1.11,<1.12' 'dbt-postgres>=1.11,<1.12'
+fi

@@ -106,3 +106,34 @@ def test_under_a_real_scheduler_a_lost_connection_is_retried_and_the_asset_start
     assert pg.sql("SELECT count(currency), count(total) FROM sales_shadow.orders_checked") == [(600, 600)]
     (event,) = [json.loads(extra) for (extra,) in airflow.query("SELECT extra FROM asset_event")]
     assert (event["rows"], event["filled"], event["model"]["action"]) == (600, 145, "trained")
+
+
+def test_the_nightly_dag_fills_each_table_despite_a_failure_and_reports_lineage(airflow_on, pg):
+    pg.with_orders().sql(
+        *(f"CREATE TABLE {name} AS SELECT * FROM orders" for name in ("refunds", "tmp_load", "guarded"))
+    )
+    pg.sql("ALTER TABLE guarded ENABLE ROW LEVEL SECURITY")
+    airflow = airflow_on(pg, "nightly.py", "nightly.yml", "on_source_update.py")
+    settings = (airflow.dags / "nightly.yml").read_text()
+    sliced = "  sales.refunds:\n    where: ordered_on = '{{ ds }}'\nskip:"
+    (airflow.dags / "nightly.yml").write_text(settings.replace("skip:", sliced))
+    transport = {"type": "file", "log_file_path": str(airflow.home / "lineage.json"), "append": True}
+    airflow.env["AIRFLOW__OPENLINEAGE__TRANSPORT"] = json.dumps(transport)
+    assert airflow.call("dags", "test", "aimnet_nightly", "2026-03-02", check=False).returncode == 1
+    assert airflow.tasks("aimnet_nightly")["prune"] == ("success", 1)
+    assert {name for name in pg.tables() if "_shadow." in name} == {"sales_shadow.orders", "sales_shadow.refunds"}
+    assert len(pg.rows("refunds")) == 200
+    published = airflow.query("SELECT uri FROM asset_event JOIN asset ON asset.id = asset_id ORDER BY 1")
+    assert published == [(f"aimnet://warehouse/sales/{name}/shadow",) for name in ("orders", "refunds")]
+
+    airflow.call("dags", "test", "aimnet_on_source_update")
+    events = map(json.loads, (airflow.home / "lineage.json").read_text().splitlines())
+    outputs = {output["name"].partition(".")[2]: (event, output) for event in events for output in event["outputs"]}
+    assert {"sales_shadow.orders", "sales_shadow.orders_fresh"} <= set(outputs)
+    event, output = outputs["sales_shadow.orders_fresh"]
+    assert event["inputs"][0]["name"].endswith(".sales.orders")
+    fields = {
+        name: {i["field"] for i in f["inputFields"]} for name, f in output["facets"]["columnLineage"]["fields"].items()
+    }
+    assert fields["order_id"] == {"order_id"}
+    assert fields["total"] == fields["total__confidence"] >= {"total", "net", "tax"}

@@ -14,9 +14,14 @@ from typer.testing import CliRunner
 
 from aimnet_airflow.cli import app
 from aimnet_airflow.errors import SettingsError
+from aimnet_airflow.fleet.plan import Plan
 from aimnet_airflow.names import derive_name, split_name
-from aimnet_airflow.settings import condition, read_settings
+from aimnet_airflow.settings import condition
 from aimnet_airflow.warehouse.base import Table
+
+
+def read_settings(path):
+    return Plan.read(path).settings({})
 
 
 def invoke(db, *arguments):

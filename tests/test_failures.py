@@ -23,7 +23,8 @@ DAY = "ordered_on = '2026-03-01'"
 # Children fork from a server that has paid for the imports, and that holds no connection of ours.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    [f"aimnet_airflow.steps.{step}" for step in STEPS] + ["aimnet_airflow.model.imputer", "pytest"]
+    [f"aimnet_airflow.steps.{step}" for step in STEPS]
+    + ["aimnet_airflow.checks.gx", "aimnet_airflow.model.imputer", "pytest"]
 )
 WHOLE = (
     "SELECT count(*), count(DISTINCT order_id), count(total), count(DISTINCT run), count(DISTINCT edition) FROM report"

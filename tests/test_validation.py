@@ -186,3 +186,15 @@ def test_odd_names_reach_gx_intact(pg):
     summary = pg.run("order lines", expectations=suite, state_schema="Our State")
     assert outcomes(summary["validation"]) == ["passed", "passed"]
     assert summary["columns"]['To"tal %:x']["filled"] > 0
+
+
+@pytest.mark.parametrize("driver", ["psycopg2", "psycopg"])
+def test_text_in_an_expectation_compares_with_enums_and_dates(pg, driver):
+    pg.sql("CREATE TYPE land AS ENUM ('de', 'uk', 'us', 'jp')")
+    pg.create("orders", orders(), country="land", ordered_on="date")
+    pg.url = pg.url.replace("postgresql", f"postgresql+{driver}")
+    suite = [
+        {"type": "expect_column_values_to_be_in_set", "column": "country", "value_set": ["de", "uk", "us", "jp"]},
+        {"type": "expect_column_values_to_be_between", "column": "ordered_on", "min_value": "2026-01-01"},
+    ]
+    assert outcomes(pg.run(expectations=suite)["validation"]) == ["passed", "passed"]

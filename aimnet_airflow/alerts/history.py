@@ -9,7 +9,7 @@ from aimnet_airflow.alerts.profile import Profile
 from aimnet_airflow.state.books import Books
 from aimnet_airflow.state.run import Run
 
-_WINDOW = 28
+WINDOW = 28
 
 
 @dataclass
@@ -86,7 +86,7 @@ def read_baseline(run: Run) -> Baseline:
     same = earlier & runs.c.slice.is_not_distinct_from(run.settings.where)
     baseline.same_rows = bool(warehouse.value(sa.select(sa.exists().where(same & runs.c.healthy))))
     like = same if baseline.same_rows else earlier
-    counts = sa.select(runs.c.row_count).where(like & runs.c.healthy).order_by(runs.c.run_id.desc()).limit(_WINDOW)
+    counts = sa.select(runs.c.row_count).where(like & runs.c.healthy).order_by(runs.c.run_id.desc()).limit(WINDOW)
     baseline.row_counts = [count for (count,) in reversed(warehouse.query(counts))]
     baseline.same_rows &= run.record.scope != "changes"
 
@@ -98,6 +98,6 @@ def read_baseline(run: Run) -> Baseline:
     joined = sa.select(stats.c.column_name, recent.c.row_count, stats.c.gaps, stats.c.profile).join(
         recent, (recent.c.run_id == stats.c.run_id) & (recent.c.column_name == stats.c.column_name)
     )
-    for name, rows, gaps, profile in warehouse.query(joined.where(recent.c.age <= _WINDOW).order_by(stats.c.run_id)):
+    for name, rows, gaps, profile in warehouse.query(joined.where(recent.c.age <= WINDOW).order_by(stats.c.run_id)):
         baseline.columns.setdefault(name, []).append(Stats(rows, gaps, Profile.model_validate(profile)))
     return baseline

@@ -20,24 +20,22 @@ class Profile(BaseModel):
     values: int  # in the sample
     quantiles: list[float] = []
     shares: dict[str, float] = {}  # of the commonest values
-    steady: bool = True  # false for ids, dates and the calendar, which move by nature
+    steady: bool = True  # false for the calendar and for what the run is sliced by, which move by nature
+    proven: bool = True  # false for ids and the like, which are compared only once they have been seen to keep still
 
     @classmethod
     def of(cls, column: pd.Series, role: Role, sliced: bool) -> "Profile":
         """`sliced`: the run's condition names the column."""
-        moves = role.factual or sliced or re.fullmatch(_CALENDAR, str(column.name))
-        profile = cls(values=column.count(), steady=not moves)
-        if (
-            role.kind == "datetime"
-            or not profile.values
-            or (role.kind == "unused" and role.factual and profile.values > _TOP < column.nunique())
-        ):
+        moves = sliced or re.fullmatch(_CALENDAR, str(column.name))
+        profile = cls(values=column.count(), steady=not moves, proven=not role.factual)
+        if role.kind == "datetime" or not profile.values:
             return profile
         if role.kind == "numeric" or (is_numeric_dtype(column) and not is_bool_dtype(column)):
             numbers = as_numbers(column)
             numbers = numbers[~np.isnan(numbers)]
             profile.quantiles = np.quantile(numbers, _LEVELS, method="inverted_cdf").tolist() if len(numbers) else []
-        if role.kind != "numeric":
+        # Identifiers and free text have no distribution to speak of, and are not to be copied about.
+        if role.kind == "categorical" or (role.kind == "unused" and column.nunique() <= _TOP // 10):
             shares = column.value_counts(normalize=True).head(_TOP)
             profile.shares = shares.groupby([label(value) for value in shares.index], sort=False).sum().to_dict()
         return profile

@@ -72,9 +72,11 @@ def _null_share(name: str, today: Stats, past: list[Stats]) -> Iterator[Finding]
 
 
 def _distribution(name: str, today: Profile, past: list[Profile], same_rows: bool) -> Iterator[Finding]:
+    steps = [later.distance(earlier)[0] for earlier, later in pairwise(past)]
+    if not past[-1].proven and not (len(steps) > 1 and max(steps) < 0.2 and len(past[-1].shares) != 1):
+        return
     moved, noise = min(today.distance(profile) for profile in past)
     factor = min((today.factor(profile) for profile in past), key=lambda factor: abs(math.log(factor)))
-    steps = [later.distance(earlier)[0] for earlier, later in pairwise(past)]
     # With little history, allow for more variation than it has happened to show.
     usual = max(steps, default=0) * (1 + (0.5 if same_rows else 4) / len(past))
     known = {value for profile in past for value in profile.shares}

@@ -12,7 +12,9 @@ def enforce(checks: list[Check], subject: str, remedy: str) -> None:
     log.info("%s: %d of %d expectations passed.", subject, sum(c.outcome == "passed" for c in checks), len(checks))
     for check in checks:
         if check.outcome != "passed" and not check.blocks:
-            log.log(logging.INFO if check.outcome == "deferred" else logging.WARNING, "%s: %s.", subject, check)
+            log.log(
+                logging.INFO if check.outcome in ("deferred", "skipped") else logging.WARNING, "%s: %s.", subject, check
+            )
     if blocking := [check for check in checks if check.blocks]:
         raise ValidationError(
             f"{subject} failed validation: {'; '.join(map(str, blocking))}. "

@@ -63,9 +63,13 @@ class Checker:
 
     def check(self, table: Table, suite: list[Expectation]) -> list[Check]:
         """One outcome for each expectation, in order."""
-        if not suite:
-            return []
-        batch = self._batch(self._source.add_table_asset, table_name=f'"{table.name}"')
+        checks: dict[int, Check] = {}
+        for where in dict.fromkeys(expectation.where for expectation in suite):
+            group = {i: expectation for i, expectation in enumerate(suite) if expectation.where == where}
+            checks |= zip(group, self._check(self._batch(table, where), list(group.values())), strict=True)
+        return [checks[i] for i in range(len(suite))]
+
+    def _check(self, batch: Any, suite: list[Expectation]) -> list[Check]:
         objects = [build(expectation) for expectation in suite]
         for position, expectation in enumerate(objects):
             expectation.meta = {"position": position}  # Results come back in another order.
@@ -84,12 +88,7 @@ class Checker:
         outcome = "error" if _errored(result) else "passed" if result.success else "failed"
         count = result.result.get("observed_value" if expectation.type == CUSTOM_SQL else "unexpected_count")
         note = self._why(expectation) if outcome == "error" else ""
-        facts = {
-            "type": expectation.type,
-            "columns": list(map(str, expectation.columns)),
-            "severity": expectation.severity,
-        }
-        return Check.model_validate(facts | {"outcome": outcome, "unexpected": count, "note": note})
+        return expectation.check(outcome, unexpected=count, note=note)
 
     def _why(self, expectation: Expectation) -> str:
         """GX's own message may quote a cell, so it is never passed on."""
@@ -106,7 +105,12 @@ class Checker:
     def failing_rows(self, table: Table, expectation: Expectation) -> Iterator[list[int]]:
         """The numbers of the rows that break a row-level expectation, a bounded page at a time."""
         if expectation.type == CUSTOM_SQL:
-            query = expectation.kwargs["unexpected_rows_query"].strip().rstrip(";").replace("{batch}", table.sql)
+            batch = (
+                f"(SELECT * FROM {table.sql} WHERE ({expectation.where}\n)) AS batch"
+                if expectation.where
+                else table.sql
+            )
+            query = expectation.kwargs["unexpected_rows_query"].strip().rstrip(";").replace("{batch}", batch)
             try:
                 yield [row for (row,) in self._run.warehouse.query(f"SELECT found.{ROW_SQL} FROM ({query}\n) AS found")]
             except WarehouseError:
@@ -118,10 +122,8 @@ class Checker:
         listing = {"result_format": "SUMMARY", "partial_unexpected_count": page, "unexpected_index_column_names": [ROW]}
         listing |= {"exclude_unexpected_values": True, "return_unexpected_index_query": False}
         for first in range(1, rows + 1, page):
-            query = f'SELECT * FROM "{table.name}" WHERE {ROW_SQL} BETWEEN {first} AND {first + page - 1}'
-            (result,) = self._validate(
-                self._batch(self._source.add_query_asset, query=query), [build(expectation)], listing
-            )
+            where = f"{ROW_SQL} BETWEEN {first} AND {first + page - 1} AND ({expectation.where or 'true'}\n)"
+            (result,) = self._validate(self._batch(table, where), [build(expectation)], listing)
             if _errored(result):
                 raise AimNetError(
                     f"The rows that fail {expectation.type} could not be listed: {self._why(expectation)}."
@@ -129,8 +131,15 @@ class Checker:
             for found in result.result.get("partial_unexpected_index_list") or ():
                 yield found[ROW]
 
-    def _batch(self, add_asset: Any, **location: str) -> Any:
-        asset = add_asset(f"asset_{len(self._source.assets)}", **location)
+    def _batch(self, table: Table, where: str | None) -> Any:
+        if where:
+            # A view, because GX's query assets mangle a % or a colon.
+            with self._run.locked():
+                self._run.warehouse.execute(f"DROP VIEW IF EXISTS {self._run.filtered.sql}")
+                self._run.warehouse.create_view(self._run.filtered, f"SELECT * FROM {table.sql} WHERE ({where}\n)")
+            self._source.get_execution_engine().get_inspector().clear_cache()
+            table = self._run.filtered
+        asset = self._source.add_table_asset(f"asset_{len(self._source.assets)}", table_name=f'"{table.name}"')
         return asset.add_batch_definition_whole_table("all").get_batch()
 
     def _validate(self, batch: Any, objects: list[Any], result_format: dict[str, Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 from aimnet_airflow.errors import SettingsError
 from aimnet_airflow.names import find_column
 from aimnet_airflow.settings import plain_expectations
-from aimnet_airflow.state.record import Record
+from aimnet_airflow.state.record import Check, Record
 
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B")
 CUSTOM_SQL = "unexpected_rows_expectation"
@@ -21,6 +21,7 @@ class Expectation:
     type: str
     kwargs: dict[str, Any]
     severity: str
+    where: str | None = None  # a SQL condition: only these rows are checked
 
     @property
     def columns(self) -> list[str]:
@@ -28,9 +29,14 @@ class Expectation:
         names = [self.kwargs[name] for name in _COLUMN_ARGUMENTS if name in self.kwargs]
         return names if self.about_shape else names + list(self.kwargs.get("column_list") or ())
 
+    def check(self, outcome: str, **found: Any) -> Check:
+        facts = {"type": self.type, "columns": list(map(str, self.columns)), "severity": self.severity}
+        return Check.model_validate(facts | {"outcome": outcome} | found)
+
     def mentions(self, names: list[str]) -> list[str]:
         """Its columns, and those that its row condition or query names."""
         text = " ".join(str(self.kwargs.get(name, "")) for name in ("row_condition", "unexpected_rows_query"))
+        text += f" {self.where or ''}"
         return [n for n in names if n in self.columns or re.search(rf"(?i)(?<!\w){re.escape(n)}(?!\w)", text)]
 
     @property
@@ -39,6 +45,14 @@ class Expectation:
             "expect_column_values_to_not_be_null",
             "expect_column_proportion_of_non_null_values_to_be_between",
         )
+
+    @property
+    def needs_all_rows(self) -> bool:
+        """It speaks of a total, a count or a distribution, which an incremental run's few rows do not show."""
+        by_row = re.match(
+            r"expect_(column_(values?|pair)_|multicolumn|compound|select_column|table_column|column_to)", self.type
+        )
+        return not by_row and self.type != CUSTOM_SQL
 
     @property
     def about_shape(self) -> bool:
@@ -56,14 +70,30 @@ def suite_of(record: Record) -> list[Expectation]:
         entries.append(unique if len(key) > 1 else _entry("column_values_to_be_unique", "critical", column=key[0]))
     suite: list[Expectation] = []
     for entry in entries:
-        expectation = Expectation(_snake_case(str(entry["type"])), dict(entry["kwargs"]), entry["severity"])
+        expectation = Expectation(
+            _snake_case(str(entry["type"])), dict(entry["kwargs"]), entry["severity"], entry.get("where")
+        )
         for name in set(_COLUMN_ARGUMENTS) & set(expectation.kwargs):
             expectation.kwargs[name] = _spelt(expectation.kwargs[name], record)
         if isinstance(listed := expectation.kwargs.get("column_list"), list) and not expectation.about_shape:
             expectation.kwargs["column_list"] = [_spelt(name, record) for name in listed]
+        if (
+            isinstance(values := expectation.kwargs.get("value_set"), list)
+            and expectation.kwargs.get("column") in record.source.names
+        ):
+            textual = record.source.column(expectation.kwargs["column"]).family == "text"
+            # YAML makes a number of 200, which PostgreSQL would refuse to compare with text.
+            expectation.kwargs["value_set"] = [str(v) if textual and type(v) is int else v for v in values]
         if expectation not in suite:
             suite.append(expectation)
     return suite
+
+
+def checkable(record: Record) -> tuple[list[Expectation], list[Check]]:
+    """The expectations that this run's rows can answer, and an outcome for each of the others."""
+    suite = suite_of(record)
+    skipped = [e for e in suite if record.scope == "changes" and (e.needs_all_rows or not record.rows)]
+    return [e for e in suite if e not in skipped], [e.check("skipped", note="an incremental run") for e in skipped]
 
 
 def _spelt(name: Any, record: Record) -> Any:

@@ -78,7 +78,7 @@ class Options(BaseModel):
                 return {k if k in keep else find_column(k, known, setting): v for k, v in value.items()}
             if isinstance(value, list):
                 return [spelt(v, setting) if isinstance(v, list) else find_column(v, known, setting) for v in value]
-            return value
+            return find_column(value, known, setting) if isinstance(value, str) else value
 
         options = self.model_copy(update={name: spelt(getattr(self, name), name) for name in self.naming_columns})
         for first, second in (("columns", "exclude"), ("numeric", "categorical")):

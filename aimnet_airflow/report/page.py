@@ -52,6 +52,7 @@ def render_report(run: Run, index_url: str | None = None) -> str:
             "calibration_cells": quality and quality.cells,
         }
         card["distribution"] = imputed and name in observed and charts.distribution(observed[name], Profile(**imputed))
+        card["worked"] = column["repaired"] or column["withheld"].get("not_applicable", 0) < column["gaps"]
         cards.append(column | card | {"calibration": quality and charts.calibration(quality.calibration)})
     history = alerts.select().where((alerts.c.shadow == run.shadow) & (alerts.c.first_run_id <= run.id))
     attention = facts.get("attention")

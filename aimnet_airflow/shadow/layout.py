@@ -10,8 +10,9 @@ from aimnet_airflow.errors import AimNetError, LimitError, SettingsError, Wareho
 from aimnet_airflow.names import MAX_NAME_BYTES, derive_name, split_name
 from aimnet_airflow.state.books import Books
 from aimnet_airflow.state.record import Record
-from aimnet_airflow.warehouse.base import Column, Table, Warehouse
-from aimnet_airflow.warehouse.lookup import RUN_COLUMN
+from aimnet_airflow.state.run import ROW_SQL
+from aimnet_airflow.warehouse.base import Column, Table, Warehouse, quote
+from aimnet_airflow.warehouse.lookup import RUN_COLUMN, is_shadow
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +25,23 @@ COMPANIONS = {
 }
 
 
+class Basis(BaseModel):
+    """What the shadow's rows were made with, and so where an incremental run can start."""
+
+    digest: str  # of the schema and settings
+    model_version: int | None
+    filled: bool  # false if no row has needed a model
+    watermark: float | None  # the latest `updated_at` seen
+    gappy: list[str]
+
+
 class Layout(BaseModel):
     """What we put into a shadow. Columns that a user added are not here, and are left alone."""
 
     columns: list[str] = []
     companions: dict[str, dict[str, str]] = {}
     index: str | None = None
+    basis: Basis | None = None
 
 
 def shadow_name(warehouse: Warehouse, source: Table, typed: str | None) -> Table:
@@ -51,7 +63,7 @@ def read_layout(books: Books, record: Record) -> Layout | None:
         return None
     ours = books.shadows.select().where(books.shadows.c.shadow == str(shadow))
     entry = next(iter(warehouse.query(ours)), None) if books.exist() else None
-    if entry is None or RUN_COLUMN not in warehouse.describe(shadow).names:
+    if entry is None or not is_shadow(warehouse, shadow):
         raise SettingsError(
             f'{shadow} exists, and the bookkeeping in "{books.state_schema}" does not show it as ours, so it is left '
             "alone. Set `shadow_table` to another name, or drop that table."
@@ -97,6 +109,17 @@ def shadow_columns(record: Record) -> list[Column]:
     return [*record.source.columns, *companions]
 
 
+def as_observed(warehouse: Warehouse, record: Record, layout: Layout) -> str:
+    """The shadow as its source was: a condition must see the gap, not the estimate that took its place."""
+    columns = []
+    for column in record.source.columns:
+        value, parts = column.sql, {part: quote(name) for part, name in layout.companions.get(column.name, {}).items()}
+        if parts:
+            value = f"CASE WHEN {parts['status']} IS NULL THEN {value} ELSE {parts.get('original', 'NULL')} END"
+        columns.append(f"{value} AS {column.sql}")
+    return f"SELECT {warehouse.row_id} AS {ROW_SQL}, {', '.join(columns)} FROM {record.shadow.sql}"
+
+
 def align(books: Books, record: Record, whole: bool) -> Layout:
     """Create the shadow, or alter it to match the run. `whole`: all its rows are about to be replaced."""
     warehouse, shadow = books.warehouse, record.shadow
@@ -120,7 +143,6 @@ def align(books: Books, record: Record, whole: bool) -> Layout:
                 warehouse.comment(shadow, name, COMPANIONS[part][1].format(column))
     layout.columns = list(dict.fromkeys(layout.columns + record.source.names))
     layout.index = index
-    _save(books, record, layout)
     return layout
 
 
@@ -163,7 +185,7 @@ def _change(shadow: Table, column: str, how: str, action: Callable[..., object],
         ) from None
 
 
-def _save(books: Books, record: Record, layout: Layout) -> None:
+def save_layout(books: Books, record: Record, layout: Layout) -> None:
     shadows, values = books.shadows, {"source": str(record.source.table), "layout": layout.model_dump()}
     this: sa.ColumnElement[bool] = shadows.c.shadow == str(record.shadow)
     if not books.warehouse.execute(shadows.update().where(this).values(**values)).rowcount:

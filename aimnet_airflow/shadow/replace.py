@@ -3,8 +3,9 @@
 import sqlalchemy as sa
 
 from aimnet_airflow.errors import AimNetError
-from aimnet_airflow.shadow.layout import Layout, align, shadow_columns
-from aimnet_airflow.state.run import ROW_SQL, Run
+from aimnet_airflow.shadow.changes import next_basis
+from aimnet_airflow.shadow.layout import align, as_observed, save_layout, shadow_columns
+from aimnet_airflow.state.run import ROW_SQL, START_AGAIN, Run
 from aimnet_airflow.warehouse.base import quote
 from aimnet_airflow.warehouse.lookup import RUN_COLUMN
 
@@ -18,20 +19,23 @@ def replace_rows(run: Run) -> bool:
     newer = [slice_ for (slice_,) in warehouse.query(sa.select(runs.c.slice).where(later).distinct())]
     if None in newer or where in newer:
         return False
-    layout = align(run.books, record, whole=where is None and not newer)
+    if record.scope == "changes" and not warehouse.exists(record.shadow):
+        raise AimNetError(f"{record.shadow} was dropped during this incremental run. {START_AGAIN}")
+    layout = align(run.books, record, whole=record.scope == "whole" and not newer)
     shadow, alias = record.shadow.sql, quote(record.source.table.name)
+    key = ", ".join(map(quote, record.key))
     same_key = " AND ".join(f"{shadow}.{quote(name)} = fresh.{quote(name)}" for name in record.key)
 
-    if where is None:
-        deleted = warehouse.execute(f"DELETE FROM {shadow} WHERE coalesce({_RUN}, 0) < {run.id}").rowcount
-    else:
+    older, deleted = f"DELETE FROM {shadow} WHERE coalesce({_RUN}, 0) < {run.id}", 0
+    if record.scope == "whole":
+        deleted = warehouse.execute(older).rowcount
+    if record.scope == "slice":
         _check_slice_stands(run)
-        older = f"DELETE FROM {shadow} WHERE {_RUN} < {run.id} AND"
-        in_slice = f"SELECT {ROW_SQL} FROM ({_as_observed(run, layout)}) AS {alias} WHERE ({where}\n)"
-        deleted = warehouse.execute(f"{older} {warehouse.row_id} IN ({in_slice})").rowcount
-        if record.key:  # A row that moved here from another slice leaves that one.
-            key = ", ".join(map(quote, record.key))
-            warehouse.execute(f"{older} ({key}) IN (SELECT {key} FROM {run.snapshot.sql})")
+        in_slice = f"SELECT {ROW_SQL} FROM ({as_observed(warehouse, record, layout)}) AS {alias} WHERE ({where}\n)"
+        deleted = warehouse.execute(f"{older} AND {warehouse.row_id} IN ({in_slice})").rowcount
+    if record.scope != "whole" and record.key:  # Wherever a row was before, it leaves that place.
+        for table in [run.snapshot, *[run.removed] * bool(record.removed)]:
+            warehouse.execute(f"{older} AND ({key}) IN (SELECT {key} FROM {table.sql})")
     if deleted and not record.rows and not run.settings.allow_empty:
         raise AimNetError(
             f"{record.source.table} has no rows{' in this slice' if where else ''}, and publishing would remove "
@@ -51,18 +55,9 @@ def replace_rows(run: Run) -> bool:
     )
     if layout.index:
         warehouse.create_index(record.shadow, layout.index, record.key)
+    layout.basis = next_basis(run, layout)
+    save_layout(run.books, record, layout)
     return True
-
-
-def _as_observed(run: Run, layout: Layout) -> str:
-    """The shadow as its source was: a condition must see the gap, not the estimate that took its place."""
-    columns = []
-    for column in run.record.source.columns:
-        value, parts = column.sql, {part: quote(name) for part, name in layout.companions.get(column.name, {}).items()}
-        if parts:
-            value = f"CASE WHEN {parts['status']} IS NULL THEN {value} ELSE {parts.get('original', 'NULL')} END"
-        columns.append(f"{value} AS {column.sql}")
-    return f"SELECT {run.warehouse.row_id} AS {ROW_SQL}, {', '.join(columns)} FROM {run.record.shadow.sql}"
 
 
 def _check_slice_stands(run: Run) -> None:

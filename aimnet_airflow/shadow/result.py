@@ -19,7 +19,7 @@ def needs_estimates(run: Run) -> str:
 def create_result(run: Run) -> None:
     """Start afresh: estimates made for another model or other columns must not survive."""
     warehouse, record = run.warehouse, run.record
-    for kind, table in (("VIEW", run.audited), ("VIEW", run.result), ("TABLE", run.estimates)):
+    for kind, table in (("VIEW", run.filtered), ("VIEW", run.audited), ("VIEW", run.result), ("TABLE", run.estimates)):
         warehouse.execute(f"DROP {kind} IF EXISTS {table.sql}")
     definitions, values, companions = [f"{ROW_SQL} bigint PRIMARY KEY"], [], []
     for column in record.source.columns:

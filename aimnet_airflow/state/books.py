@@ -1,5 +1,6 @@
 """The bookkeeping tables. docs/warehouses.md describes them for people who query them."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -131,6 +132,14 @@ class Books:
 
     def tables(self) -> list[Table]:
         return [Table(table.schema, table.name) for table in self._metadata.sorted_tables]
+
+    def owns(self, table: Table) -> bool:
+        """Whether it is a bookkeeping table, or a working table of some run."""
+        anywhere = self.table("")
+        return table.schema == anywhere.schema and (
+            table in self.tables()
+            or bool(re.fullmatch(rf"{re.escape(anywhere.name or 'aimnet_')}[a-z]+_\d+", table.name))
+        )
 
     def create(self) -> None:
         with self.warehouse.transaction(lock=f"books {self.state_schema}") as connection:

@@ -19,7 +19,7 @@ class Check(BaseModel):
     columns: list[str]
     severity: str
     # What filling or repair will cure is "deferred" on the source. Gaps kept on purpose are "withheld" on the result.
-    outcome: Literal["passed", "failed", "error", "deferred", "withheld"]
+    outcome: Literal["passed", "failed", "error", "deferred", "withheld", "skipped"]
     unexpected: int | None = None
     note: str = ""
 
@@ -73,10 +73,14 @@ class ColumnReport(BaseModel):
 
 
 class ModelChoice(BaseModel):
-    action: Literal["trained", "loaded"]
+    action: Literal["trained", "loaded", "skipped"]
     reason: str
-    version: int
+    version: int | None = None
     promote: bool = False  # it becomes the current version when the run publishes
+
+    def __str__(self) -> str:
+        chosen = f"{self.action.capitalize()} model version {self.version}" if self.version else "No model"
+        return f"{chosen}: {self.reason}"
 
 
 class Record(BaseModel):
@@ -84,6 +88,7 @@ class Record(BaseModel):
     source: Description
     shadow: Table
     rows: int = 0
+    removed: int = 0  # in an incremental run, the rows that have left the source
     scope: Literal["whole", "slice", "changes"] = "whole"
     backfill: bool = False
     columns: dict[str, ColumnReport] = {}

@@ -24,15 +24,17 @@ ROW_COLUMN = Column(ROW, "bigint", "integer")
 START_AGAIN = "Clear the whole group, so that it starts again from extract."
 # In the order in which they can be dropped.
 _WORK = {
+    "filtered": "VIEW",
     "audited": "VIEW",
     "result": "VIEW",
     "source": "VIEW",
     "estimates": "TABLE",
     "flagged": "TABLE",
+    "removed": "TABLE",
     "snapshot": "TABLE",
 }
 # What the snapshot was taken with cannot change afterwards.
-_FROZEN = {"where", "only_where", "missing_values", "shadow_table", "state_schema", "key"}
+_FROZEN = {"where", "only_where", "missing_values", "shadow_table", "state_schema", "key", "updated_at"}
 
 
 class Run:
@@ -42,8 +44,10 @@ class Run:
         self.snapshot = _work_table(books, "snapshot", run_id)  # the source's rows, numbered
         self.source = _work_table(books, "source", run_id)  # the snapshot with only the source's columns
         self.flagged = _work_table(books, "flagged", run_id)  # observed cells that failed an expectation
+        self.removed = _work_table(books, "removed", run_id)  # in an incremental run, the keys that left the source
         self.estimates = _work_table(books, "estimates", run_id)  # one row for each row with gaps
         self.result = _work_table(books, "result", run_id)  # snapshot and estimates, joined
+        self.filtered = _work_table(books, "filtered", run_id)  # the rows that GX is checking, if not all
         self.audited = _work_table(books, "audited", run_id)  # the result with only the source's columns
 
     @property

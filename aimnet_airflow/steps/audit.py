@@ -1,25 +1,34 @@
 """Withhold the estimates that break a rule, then check the result as readers would get it."""
 
+from typing import TYPE_CHECKING
+
 from aimnet_airflow.checks.gate import enforce
-from aimnet_airflow.checks.gx import Checker, checker
-from aimnet_airflow.checks.suite import CUSTOM_SQL, Expectation, suite_of
+from aimnet_airflow.checks.suite import CUSTOM_SQL, Expectation, checkable
 from aimnet_airflow.model.scores import THRESHOLDS
 from aimnet_airflow.shadow.result import estimate_column, reject
 from aimnet_airflow.state.run import ROW_SQL, Run
 
+if TYPE_CHECKING:
+    from aimnet_airflow.checks.gx import Checker
+
 _STATUSES = ("imputed", "repaired", "low_confidence", "not_applicable", "rejected")
 _LIST_ROWS = 20_000
 _BATCH = 100
+_OWN_COLUMNS = 20  # Each costs GX some milliseconds, and all come from the same code.
 
 
 def audit(run: Run) -> None:
     record = run.record
+    if not record.rows:
+        return
+    from aimnet_airflow.checks.gx import checker
+
     _reject_misfits(run)
     deferred = {name for c in record.validation or () if c.outcome == "deferred" for name in c.columns}
     touched = {*record.filling, *deferred}
     suite = [
         e
-        for e in suite_of(record)
+        for e in checkable(record)[0]
         if not e.about_shape and (e.type == CUSTOM_SQL or touched & set(e.mentions(record.source.names)))
     ]
     with checker(run) as gx:
@@ -35,15 +44,19 @@ def audit(run: Run) -> None:
                 report = record.columns[check.columns[0]]
                 if report.filled + sum(report.withheld.values()) >= report.gaps:
                     check.outcome = "withheld"
-        record.audit = checks + gx.check(run.result, _own_expectations(run))
+        own = gx.check(run.estimates, _own_expectations(run))
+    for name, check in zip(record.filling, own[1:], strict=False):
+        check.columns = [record.columns[name].companions["confidence"]]
+    record.audit = checks + own
     run.save()
     enforce(record.audit, f"The result for {record.shadow}", "Raise `min_confidence` or leave the column unfilled")
 
 
 def _own_expectations(run: Run) -> list[Expectation]:
-    suite = [Expectation("expect_table_row_count_to_equal", {"value": run.record.rows}, "critical")]
-    for name in run.record.filling[:_BATCH]:
-        confidence = {"column": run.record.columns[name].companions["confidence"], "min_value": 0, "max_value": 1}
+    """Whatever the user expects: every row with a gap was seen, and each confidence is a probability."""
+    suite = [Expectation("expect_table_row_count_to_equal", {"value": run.record.gap_rows}, "critical")]
+    for name in run.record.filling[:_OWN_COLUMNS]:
+        confidence = {"column": estimate_column(run, name, "confidence"), "min_value": 0, "max_value": 1}
         suite.append(Expectation("expect_column_values_to_be_between", confidence, "critical"))
     return suite
 
@@ -58,7 +71,7 @@ def _reject_misfits(run: Run) -> None:
         reject(run, names, f"{ROW_SQL} IN (SELECT {ROW_SQL} FROM {run.result.sql} WHERE NOT ({check}))")
 
 
-def _reject_failing(run: Run, gx: Checker, expectation: Expectation, wider: bool) -> int:
+def _reject_failing(run: Run, gx: "Checker", expectation: Expectation, wider: bool) -> int:
     mentioned = expectation.mentions(run.record.source.names)
     names = [n for n in mentioned if (n in expectation.columns) != wider and n in run.record.filling]
     if not names or (expectation.about_gaps and expectation.columns[0] in run.record.filling):

@@ -22,6 +22,8 @@ from aimnet_airflow.steps.staleness import fingerprint, why_stale, why_unsafe, w
 if TYPE_CHECKING:
     from aimnet_airflow.model.imputer import AimNetImputer
 
+Progress = Callable[[int, int], None] | None
+_NO_GAPS = "there are no gaps to fill"
 _PROBE_SHARE, _PROBE_ROWS, _PROBE_FROM = 0.1, 1_000, 200
 
 
@@ -77,38 +79,31 @@ def review_current(run: Run, sample: Sample) -> Stored:
     return stored
 
 
-def choose(
-    run: Run, stored: Stored, sample: Sample, progress: Callable[[int, int], None] | None
-) -> tuple["AimNetImputer", ModelChoice]:
-    """Load or train. A new version is stored, and `promote` says whether it is to become current."""
+def choose(run: Run, stored: Stored, sample: Sample, progress: Progress) -> tuple["AimNetImputer | None", ModelChoice]:
+    """Load, train or do without. A new version is stored, and `promote` says whether it is to become current."""
     record, old = run.record, stored.imputer
-    unwell = [finding for finding in record.findings or () if finding.about_data]
+    unwell = any(finding.about_data for finding in record.findings or ())
 
-    def loaded(imputer: "AimNetImputer", reason: str) -> tuple["AimNetImputer", ModelChoice]:
-        return imputer, ModelChoice(action="loaded", reason=reason, version=stored.entry.version)
+    def loaded(reason: str) -> tuple["AimNetImputer | None", ModelChoice]:
+        return old, ModelChoice(action="loaded", reason=reason, version=stored.entry.version)
 
+    gaps = record.filling or any(role.fill and record.columns[str(name)].gaps for name, role in sample.roles.items())
+    if not record.rows or not (gaps or run.settings.retrain):
+        return (
+            loaded(f"{_NO_GAPS}, so it only checked the rows")
+            if old
+            else (None, ModelChoice(action="skipped", reason=_NO_GAPS))
+        )
+    if old and stored.entry.pinned:
+        return loaded("it is pinned")
     # With a `needed` reason the old model must not fill these rows; with a `wanted` one it may if it is better.
-    needed, wanted = stored.reason, None
-    if old:
-        if stored.entry.pinned:
-            return loaded(old, "it is pinned")
-        broken = (
-            f'"{finding.column}" has changed' for finding in unwell if finding.rule not in ("row_count", "null_share")
-        )
-        needed = (
-            "`retrain` is set" if run.settings.retrain else "a change was accepted" if stored.entry.outdated else ""
-        )
-        needed = needed or why_unsafe(old, record, sample.rows, sample.roles) or ""
-        needed = needed or (next(broken, "") if len(sample.rows) >= min(_PROBE_FROM, stored.entry.row_count) else "")
-        then = profiles_of(run.books, stored.entry.run_id)
-        drift = [(n, q, stored.reference[n]) for n, q in stored.quality.items() if n in stored.reference]
-        wanted = (
-            None
-            if needed or unwell
-            else why_stale(stored.entry, old, record, sample.rows, (sample.profiles, then), drift)
-        )
-        if not needed and not wanted:
-            return loaded(old, "it still fits the table and settings")
+    needed, wanted = _why_needed(run, stored, sample), None
+    if old and not needed and not unwell:
+        profiles = sample.profiles, profiles_of(run.books, stored.entry.run_id)
+        qualities = [(n, q, stored.reference[n]) for n, q in stored.quality.items() if n in stored.reference]
+        wanted = why_stale(stored.entry, old, record, sample.rows, profiles, qualities)
+    if not needed and not wanted:
+        return loaded("it still fits the table and settings")
 
     # The probe is the rows with the lowest ids, so that much the same rows stay unseen from one version to the next.
     probe = np.zeros(len(sample.rows), bool)
@@ -118,24 +113,38 @@ def choose(
     reason, contest = needed or wanted, old is not None and not stored.entry.outdated
     worse = old is not None and contest and is_worse(new, old, sample.rows[probe & stored.unseen])
     if old and worse and not needed:
-        return loaded(old, f"{wanted}, but a new model was worse on the same held-out rows")
+        return loaded(f"{wanted}, but a new model was worse on the same held-out rows")
     held = "the run raised alerts" if contest and unwell else "it is worse on the same held-out rows" if worse else ""
+    held = "it learnt from changed rows alone" if record.scope == "changes" else held
     quality = measure(new, sample.rows[probe])
     facts = {"run_id": run.id, "row_count": len(probe), "fingerprint": fingerprint(record)}
     facts["quality"] = {name: found.model_dump() for name, found in quality.items()}
     version = Models(run.books, run.shadow).add(new, jury, sample.ids[~probe], facts)
-    stored.quality = quality | stored.quality
+    # The report shows the calibration of the model that filled the gaps, beside the suspects that the old one found.
+    stored.quality = quality | {
+        n: q.model_copy(update={"calibration": quality.get(n, q).calibration}) for n, q in stored.quality.items()
+    }
     reason = f"{reason}; it serves this run only, because {held}" if held else reason
     return new, ModelChoice(action="trained", reason=str(reason), version=version, promote=not held)
 
 
-def _fit(
-    run: Run, sample: Sample, rows: Array, progress: Callable[[int, int], None] | None
-) -> tuple["AimNetImputer", Any]:
+def _why_needed(run: Run, stored: Stored, sample: Sample) -> str | None:
+    if stored.imputer is None:
+        return stored.reason
+    if run.settings.retrain or stored.entry.outdated:
+        return "`retrain` is set" if run.settings.retrain else "a change was accepted"
+    # The old model would be as confident as ever about a column that no longer behaves as it learnt.
+    for finding in run.record.findings or () if len(sample.rows) >= min(_PROBE_FROM, stored.entry.row_count) else ():
+        if finding.about_data and finding.rule not in ("row_count", "null_share"):
+            return f'"{finding.column}" has changed'
+    return why_unsafe(stored.imputer, run.record, sample.rows, sample.roles)
+
+
+def _fit(run: Run, sample: Sample, rows: Array, progress: Progress) -> tuple["AimNetImputer", Any]:
     from aimnet_airflow.model.imputer import AimNetImputer
     from aimnet_airflow.model.jury import Jury
 
-    def fit(frame: pd.DataFrame, progress: Callable[[int, int], None] | None = None) -> AimNetImputer:
+    def fit(frame: pd.DataFrame, progress: Progress = None) -> AimNetImputer:
         imputer = AimNetImputer(**run.settings.model_dump(include=set(Options.model_fields)))
         return imputer.fit(frame, roles=sample.roles, progress=progress)
 

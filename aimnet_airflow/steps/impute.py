@@ -11,8 +11,8 @@ from aimnet_airflow.model.values import as_numbers
 from aimnet_airflow.shadow.result import estimate_column, needs_estimates
 from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.run import ROW, ROW_SQL, Run
-from aimnet_airflow.steps.extract import flags
 from aimnet_airflow.steps.reading import read_rows, without_flagged
+from aimnet_airflow.steps.selection import flags
 
 if TYPE_CHECKING:
     from aimnet_airflow.model.imputer import AimNetImputer
@@ -27,7 +27,7 @@ def impute(run: Run, shard: int | None = None, progress: Callable[[int, int], No
     with run.step("impute"):
         if record.model is None:
             raise AimNetError(f"Run {run.id} has no model yet. Run or clear the train task first.")
-        if not record.filling:
+        if not record.filling or record.model.version is None:
             return 0
         models = Models(run.books, run.shadow)
         imputer = models.load(record.model.version)

@@ -18,9 +18,14 @@ def plan_columns(warehouse: Warehouse, record: Record, layout: Layout | None, ro
     for column in record.source.columns:
         role, report, repairing = roles[column.name], record.columns[column.name], column.name in record.repairing
         report.role, report.reason = role.name, role.reason
-        if repairing or (report.gaps and (role.fill or role.named)):
+        if (repairing and record.rows) or (report.gaps and (role.fill or role.named)):
             record.filling.append(column.name)
         if role.named or column.name in record.filling:
             numeric = role.kind == "numeric" if role.fill else column.family == "number"
-            wanted[column.name] = ["status", "confidence", *["low", "high"] * numeric, *["original"] * repairing]
+            wanted[column.name] = [
+                "status",
+                "confidence",
+                *["low", "high"] * numeric,
+                *["original"] * (repairing and column.name in record.filling),
+            ]
     name_companions(warehouse, record, layout, wanted)

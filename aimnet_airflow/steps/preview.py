@@ -8,9 +8,10 @@ from aimnet_airflow.settings import Settings
 from aimnet_airflow.shadow.layout import read_layout, shadow_columns
 from aimnet_airflow.state.books import Books
 from aimnet_airflow.state.record import Record
-from aimnet_airflow.steps.extract import count_gaps, inspect, selection
 from aimnet_airflow.steps.planning import plan_columns
+from aimnet_airflow.steps.preflight import inspect
 from aimnet_airflow.steps.reading import model_columns, roles_of
+from aimnet_airflow.steps.selection import count_gaps, selection
 from aimnet_airflow.warehouse.base import Warehouse
 
 _ROW_OVERHEAD = 36  # the row number or run id, its index entry and the row's pointer
@@ -20,7 +21,7 @@ _GAP_BYTES = 44  # an estimate with its companions
 def preview(warehouse: Warehouse, table: str, settings: Settings) -> tuple[Record, dict[str, Any]]:
     """Each column's role, and what the run would create."""
     record = inspect(warehouse, table, settings)
-    rows = f"({selection(warehouse, record)}) AS selected"
+    rows = f"({selection(warehouse, record, record.settings.where)}) AS selected"
     count_gaps(warehouse, record, rows)
     share = sample_size(len(record.source.columns)) / max(record.rows, 1)
     sample = warehouse.read(model_columns(record), f"FROM {rows} WHERE {warehouse.random_share()} < {share}")
@@ -40,4 +41,5 @@ def preview(warehouse: Warehouse, table: str, settings: Settings) -> tuple[Recor
     estimates = _GAP_BYTES * sum(record.columns[name].gaps for name in record.filling)
     # The snapshot and estimates last for the run; a replaced shadow holds its old rows too until they are vacuumed.
     disk = {"shadow": int(copy + estimates), "peak": int((copy + estimates) * (3 if layout else 2))}
-    return record, {"would_create": creates, "disk_bytes": disk}
+    fillable = sum(record.columns[name].gaps for name in record.filling)
+    return record, {"fillable_gaps": fillable, "would_create": creates, "disk_bytes": disk}

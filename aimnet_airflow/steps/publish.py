@@ -43,7 +43,7 @@ def _commit(run: Run) -> None:
         models, choice = Models(run.books, run.shadow), run.record.model
         if published:
             close_stats(run)
-        if published and choice and choice.promote:
+        if published and choice and choice.version and choice.promote:
             current = models.current()
             if current is None or not (run.record.backfill or current.pinned or current.run_id > run.id):
                 models.make_current(choice.version)

@@ -59,5 +59,5 @@ def spread_over(share: float) -> str:
 
 def roles_of(record: Record, sample: pd.DataFrame) -> dict[Label, Role]:
     opaque = [column.name for column in record.source.columns if column.family == "other"]
-    identifiers = {*record.source.identifiers, *record.key}
+    identifiers = {*record.source.identifiers, *record.key, *record.settings.identifiers}
     return assign_roles(sample, record.settings, identifiers, opaque, conditional=record.flag_columns)

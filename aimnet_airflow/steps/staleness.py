@@ -30,6 +30,7 @@ _LEARNT_WITH = (
     "config",
     "missing_values",
     "key",
+    "identifiers",
 )
 _NEW_VALUES = 0.05
 _DECLINE = 0.05
@@ -66,7 +67,7 @@ def why_unsafe(imputer: "AimNetImputer", record: Record, sample: pd.DataFrame, r
     learnt = imputer.roles_
     gappy = [name for name, role in roles.items() if role.fill and record.columns[str(name)].gaps]
     for name in gappy:
-        if not learnt[name].fill:
+        if not learnt[name].fill and record.scope != "changes":  # A few changed rows do not speak for the table.
             return f'"{name}" has gaps and can now be learnt'
     for name, gates in find_gates(
         sample, roles, [n for n in learnt if learnt[n].fill and not record.extrapolates(n)]
@@ -106,7 +107,7 @@ def why_stale(
         if today.decline(then, 3) > _DECLINE:
             return f'its quality on "{name}" has drifted down'
     for name, trained in profiles[1].items():
-        if trained.steady and min(trained.values, profiles[0][name].values) >= MIN_VALUES:
+        if trained.steady and trained.proven and min(trained.values, profiles[0][name].values) >= MIN_VALUES:
             moved, noise = profiles[0][name].distance(trained)
             if moved > max(_DRIFT, noise) and imputer.roles_[name].kind != "unused":
                 return f'"{name}" has drifted since it was trained'

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from aimnet_airflow.alerts import rules
 from aimnet_airflow.alerts.history import read_baseline, save_stats
 from aimnet_airflow.alerts.hold import hold_back
@@ -19,7 +21,7 @@ from aimnet_airflow.state.record import ModelChoice
 from aimnet_airflow.state.run import Run
 from aimnet_airflow.steps.choosing import Sample, Stored, choose, open_version, review_current
 from aimnet_airflow.steps.planning import plan_columns
-from aimnet_airflow.steps.reading import read_rows, roles_of, sampled, without_flagged
+from aimnet_airflow.steps.reading import model_columns, read_rows, roles_of, sampled, without_flagged
 
 if TYPE_CHECKING:
     from aimnet_airflow.model.imputer import AimNetImputer
@@ -34,15 +36,17 @@ def train(run: Run, progress: Callable[[int, int], None] | None = None) -> Model
     with run.step("train"):
         run.require_valid()
         # A run keeps the version that it has chosen, so that its shards agree and its estimates stay good.
-        if record.model and open_version(run, Models(run.books, run.shadow).entry(record.model.version)).imputer:
+        chosen = record.model and Models(run.books, run.shadow).entry(record.model.version)
+        if record.model and chosen and open_version(run, chosen).imputer:
             return record.model
         sample, layout = _sample(run), read_layout(run.books, record)
-        stored = review_current(run, sample)
+        stored = review_current(run, sample) if record.rows else Stored()
         plan_columns(run.warehouse, record, layout, stored.imputer.roles_ if stored.imputer else sample.roles)
         _apply_rules(run, sample, stored)
         imputer, choice = choose(run, stored, sample, progress)
-        plan_columns(run.warehouse, record, layout, imputer.roles_)
-        _report(run, imputer, sample, stored)
+        if imputer:
+            plan_columns(run.warehouse, record, layout, imputer.roles_)
+            _report(run, imputer, sample, stored)
         with run.locked():
             run.hold()
             record.model = choice
@@ -52,9 +56,10 @@ def train(run: Run, progress: Callable[[int, int], None] | None = None) -> Model
             record.shards = min(max(math.ceil(record.gap_rows / run.settings.shard_rows), 1), MAX_SHARDS)
             create_result(run)
             save_stats(run, sample.profiles)
-            save_model_facts(run, imputer)
+            if imputer:
+                save_model_facts(run, imputer)
             run.save()
-    log.info("%s model version %d: %s.", choice.action.capitalize(), choice.version, choice.reason)
+    log.info("%s.", choice)
     return choice
 
 
@@ -63,7 +68,17 @@ def _sample(run: Run) -> Sample:
     rows = without_flagged(run, raw, sampled(run))
     roles = roles_of(run.record, rows)
     named = {name for name in raw if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", run.settings.where or "")}
-    profiles = {name: Profile.of(raw[name], roles[name], name in named) for name in raw}
+    profiles = {}
+    for source, read in zip(run.record.source.columns, model_columns(run.record), strict=True):
+        cells = (
+            pd.to_numeric(raw[read.name], errors="coerce")
+            if (source.family, read.family) == ("number", "text")
+            else raw[read.name]
+        )
+        # Of an excluded column only the gaps were read.
+        profiles[read.name] = (
+            Profile(values=0) if read.family == "other" else Profile.of(cells, roles[read.name], read.name in named)
+        )
     return Sample(rows, row_ids(raw), roles, profiles)
 
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from aimnet_airflow.checks.gate import enforce
-from aimnet_airflow.checks.gx import checker
-from aimnet_airflow.checks.suite import suite_of
+from aimnet_airflow.checks.suite import Expectation, checkable
 from aimnet_airflow.model.arrays import Label
 from aimnet_airflow.model.roles import Role
 from aimnet_airflow.state.models import Models
@@ -17,40 +16,45 @@ from aimnet_airflow.steps.staleness import why_unusable
 
 
 def validate(run: Run) -> list[Check]:
-    record, warehouse = run.record, run.warehouse
-    with run.step("validate"), checker(run) as gx:
-        suite = suite_of(record)
-        checks = gx.check(run.source, suite)
-        failed = [(e, c) for e, c in zip(suite, checks, strict=True) if c.outcome == "failed"]
-        curable = [(e, c) for e, c in failed if e.about_gaps or (c.unexpected and run.settings.repair)]
-        roles = _expected_roles(run) if curable else {}
-        for expectation, check in curable:
-            cured = (
-                [n for n, role in roles.items() if role.fill or role.named]
-                if expectation.about_gaps
-                else record.repairable(roles)
-            )
-            if set(cured) & set(expectation.columns or expectation.mentions(record.source.names)):
-                check.outcome = "deferred"
-
+    with run.step("validate"):
+        suite, skipped = checkable(run.record)
         # Until the flags are whole the run counts as not validated, should it die here.
-        record.validation = None
+        run.record.validation = None
         with run.locked():
             run.save()
-            warehouse.execute(f"DROP TABLE IF EXISTS {run.flagged.sql}")
-            warehouse.create_scratch(run.flagged, [f"{ROW_SQL} bigint", "place integer"])
+            run.warehouse.execute(f"DROP TABLE IF EXISTS {run.flagged.sql}")
+            run.warehouse.create_scratch(run.flagged, [f"{ROW_SQL} bigint", "place integer"])
+        checks = run.record.validation = (_check(run, suite) if suite else []) + skipped
+        run.save()
+        enforce(checks, str(run.record.source.table), "Correct the data")
+    return checks
+
+
+def _check(run: Run, suite: list[Expectation]) -> list[Check]:
+    from aimnet_airflow.checks.gx import checker  # It takes seconds, which a run with nothing to check is spared.
+
+    names = run.record.source.names
+    with checker(run) as gx:
+        checks = gx.check(run.source, suite)
+        _defer(run, [(e, c) for e, c in zip(suite, checks, strict=True) if c.outcome == "failed"])
         for expectation, check in zip(suite, checks, strict=True):
             if check.unexpected and not expectation.about_gaps and not any(check.blocks for check in checks):
                 for rows in gx.failing_rows(run.snapshot, expectation):
-                    for name in expectation.columns or expectation.mentions(record.source.names):
-                        warehouse.write(
-                            run.flagged, pd.DataFrame({"row": rows, "place": record.source.names.index(name)})
-                        )
-        warehouse.create_index(run.flagged, f"{run.flagged.name}_row", [ROW])
-        record.validation = checks
-        run.save()
-        enforce(checks, str(record.source.table), "Correct the data")
+                    for name in expectation.columns or expectation.mentions(names):
+                        run.warehouse.write(run.flagged, pd.DataFrame({"row": rows, "place": names.index(name)}))
+    run.warehouse.create_index(run.flagged, f"{run.flagged.name}_row", [ROW])
     return checks
+
+
+def _defer(run: Run, failed: list[tuple[Expectation, Check]]) -> None:
+    """What filling or repair will cure is enforced on the result instead."""
+    curable = [(e, c) for e, c in failed if e.about_gaps or (c.unexpected and run.settings.repair)]
+    roles = _expected_roles(run) if curable else {}
+    filled = [name for name, role in roles.items() if role.fill or role.named]
+    for expectation, check in curable:
+        cured = filled if expectation.about_gaps else run.record.repairable(roles)
+        if set(cured) & set(expectation.columns or expectation.mentions(run.record.source.names)):
+            check.outcome = "deferred"
 
 
 def _expected_roles(run: Run) -> dict[Label, Role]:

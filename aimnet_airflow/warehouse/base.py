@@ -233,6 +233,18 @@ class Warehouse(ABC):
     def comment(self, table: Table, column: str, text: str) -> None: ...
 
     @abstractmethod
+    def seconds(self, column: Column) -> str | None:
+        """An expression for a moment as seconds since 1970, or a number as it is. None for any other column."""
+
+    @abstractmethod
+    def since(self, column: Column, seconds: float) -> str:
+        """The condition that `seconds(column)` is at least this, in a form that can use an index."""
+
+    @abstractmethod
+    def same(self, column: Column, left: str, right: str) -> str:
+        """The condition that two values of the column's type are equal or both NULL."""
+
+    @abstractmethod
     def row_bytes(self, columns: Sequence[Column]) -> str:
         """An expression for about the disk that these columns of one row take."""
 

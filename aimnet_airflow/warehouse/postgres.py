@@ -1,6 +1,7 @@
 """PostgreSQL, through psycopg2 or psycopg 3."""
 
 import io
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -196,6 +197,20 @@ class Postgres(Warehouse):
     def comment(self, table: Table, column: str, text: str) -> None:
         self.execute(f"COMMENT ON COLUMN {table.sql}.{quote(column)} IS {literal(text)}")
 
+    def seconds(self, column: Column) -> str | None:
+        return _readable(column) if column.family in ("datetime", "integer", "number") else None
+
+    def since(self, column: Column, seconds: float) -> str:
+        if column.family != "datetime":
+            return f"{column.sql} >= {math.floor(seconds)}"
+        zone = "" if "with time zone" in column.type else "AT TIME ZONE 'UTC'"
+        return f"{column.sql} >= (to_timestamp({max(seconds, 0)}) {zone})"
+
+    def same(self, column: Column, left: str, right: str) -> str:
+        # json and the geometric types have no equality, and citext and some collations have a loose one.
+        exact = '::text COLLATE "C"' if column.family in ("other", "text") else ""
+        return f"{left}{exact} IS NOT DISTINCT FROM {right}{exact}"
+
     def row_bytes(self, columns: Sequence[Column]) -> str:
         return f"pg_column_size(ROW({', '.join(column.sql for column in columns)}))"
 
@@ -203,6 +218,9 @@ class Postgres(Warehouse):
         return "random()"
 
     def prepare_for_checks(self, engine: sa.Engine, schema: str | None) -> None:
+        # psycopg 3 would cast each text to varchar, which compares with neither an enum nor a date.
+        engine.dialect.bind_typing = sa.engine.BindTyping.NONE
+        engine.dialect._bind_typing_render_casts = False
         # GX cannot name a mixed-case schema. Ours goes last, so that a user's query finds the user's tables.
         theirs = "nullif(nullif(current_setting('search_path'), ''), '\"\"')"
         path = f"concat_ws(', ', {theirs}, {literal(quote(schema or ''))})"

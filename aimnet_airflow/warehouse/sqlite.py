@@ -152,6 +152,17 @@ class Sqlite(Warehouse):
     def comment(self, table: Table, column: str, text: str) -> None:
         """There are no comments."""
 
+    def seconds(self, column: Column) -> str | None:
+        name = column.sql
+        return f"CASE typeof({name}) WHEN 'text' THEN strftime('%s', {name}) + 0 ELSE {name} END"
+
+    def since(self, column: Column, seconds: float) -> str:
+        # Text that is no ISO date cannot be placed in time, so its row is always compared.
+        return f"coalesce({self.seconds(column)} >= {seconds}, true)"
+
+    def same(self, column: Column, left: str, right: str) -> str:
+        return f"{left} IS {right} COLLATE BINARY"
+
     def row_bytes(self, columns: Sequence[Column]) -> str:
         # Summed in brackets of 50, because an expression may be only 1,000 deep.
         sizes = [f"coalesce(length(CAST({column.sql} AS BLOB)), 0) + 1" for column in columns]

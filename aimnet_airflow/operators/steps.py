@@ -1,16 +1,15 @@
-"""One operator for each step. They import the steps only when they run, so that parsing a DAG stays quick."""
+"""One operator for each step of a run."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
-from airflow.sdk import Asset, AssetAlias, BaseOperator, Context
+from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
-from aimnet_airflow.errors import AimNetError, SettingsError, TransientError, UnexpectedError
+from aimnet_airflow.errors import AimNetError, SettingsError
 from aimnet_airflow.links import REPORT_XCOM, ReportLink, report_url
-from aimnet_airflow.names import split_name
+from aimnet_airflow.operators.base import WarehouseOperator, period_end
+from aimnet_airflow.operators.publishing import Publisher
 from aimnet_airflow.privacy import guarded
 from aimnet_airflow.settings import Settings
 
@@ -19,73 +18,7 @@ if TYPE_CHECKING:
     from aimnet_airflow.warehouse.base import Warehouse
 
 
-def shadow_asset(conn_id: str, table: str) -> Asset:
-    """The Asset that gets an event whenever this source table's shadow is published. Schedule other DAGs on it."""
-    parts = [part.lower() for part in split_name(table)]
-    return Asset(f"aimnet://{quote(conn_id, safe='')}/{'/'.join(quote(part, safe='') for part in parts)}/shadow")
-
-
-class _AimNetOperator(BaseOperator):
-    """
-    :param conn_id: A postgres or sqlite connection. (templated)
-    :param table: The source table or view, such as `sales.orders`. (templated)
-    :param settings: See docs/settings.md. A later step starts from the settings that extract was given.
-    """
-
-    template_fields: Sequence[str] = ("conn_id", "table")
-    ui_color = "#d5ecf5"
-
-    def __init__(
-        self,
-        *,
-        conn_id: str,
-        table: str | None = None,
-        settings: Mapping[str, Any] | None = None,
-        retries: int = 2,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(retries=retries, **kwargs)
-        self.conn_id = conn_id
-        self.table = table
-        self.settings = checked(settings or {})
-        self._warehouse: Warehouse | None = None
-
-    def execute(self, context: Context) -> Any:
-        def work() -> Any:
-            from aimnet_airflow.hook import open_warehouse
-
-            with open_warehouse(self.conn_id) as self._warehouse:
-                return self.work(self._warehouse, context)
-
-        try:
-            return guarded(work)
-        except (TransientError, UnexpectedError):
-            raise
-        except AimNetError as error:
-            message = str(error)
-        finally:
-            self._warehouse = None
-        raise AirflowFailException(message)  # No retry would cure it.
-
-    def work(self, warehouse: "Warehouse", context: Context) -> Any:
-        raise NotImplementedError
-
-    def on_kill(self) -> None:
-        if self._warehouse:
-            self._warehouse.cancel()
-
-    def _settings(self) -> dict[str, Any]:
-        folder = Path(self.dag.fileloc).parent if self.has_dag() else Path()
-        return Settings.parse(self.settings).relative_to(folder).model_dump(include=set(self.settings))
-
-
-def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings as plain data, so that a wrong one fails when the DAG is parsed. `where` may still be a template."""
-    plain = Settings.parse({**settings, "where": None}).model_dump(include=set(settings))
-    return plain | ({"where": settings["where"]} if "where" in settings else {})
-
-
-class AimNetExtractOperator(_AimNetOperator):
+class AimNetExtractOperator(WarehouseOperator):
     """Freezes the source as a snapshot in the warehouse. Returns the reference that the later steps take as `run`.
 
     :param conn_id: A postgres or sqlite connection. (templated)
@@ -94,7 +27,7 @@ class AimNetExtractOperator(_AimNetOperator):
     :param settings: See docs/settings.md.
     """
 
-    template_fields: Sequence[str] = (*_AimNetOperator.template_fields, "where")
+    template_fields: Sequence[str] = (*WarehouseOperator.template_fields, "where")
 
     def __init__(self, *, table: str, where: str | None = None, **kwargs: Any) -> None:
         super().__init__(table=table, **kwargs)
@@ -104,16 +37,15 @@ class AimNetExtractOperator(_AimNetOperator):
     def work(self, warehouse: "Warehouse", context: Context) -> dict[str, Any]:
         from aimnet_airflow.steps.extract import extract
 
-        as_of = context.get("data_interval_end") or context.get("logical_date")
         settings = Settings.parse(self._settings() | {"where": self.where})
-        run = extract(warehouse, str(self.table), settings, as_of, self.dag_id)
+        run = extract(warehouse, str(self.table), settings, period_end(context), self.dag_id)
         return run.reference | {"rows": run.record.rows}
 
 
-class _StepOperator(_AimNetOperator):
+class _StepOperator(WarehouseOperator):
     """:param run: The extract operator's output. By default, that of the one upstream. (templated)"""
 
-    template_fields: Sequence[str] = (*_AimNetOperator.template_fields, "run")
+    template_fields: Sequence[str] = (*WarehouseOperator.template_fields, "run")
 
     def __init__(self, *, run: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -189,36 +121,18 @@ class AimNetImputeOperator(_StepOperator):
         return impute(run, self.shard)
 
 
-class AimNetPublishOperator(_StepOperator):
+class AimNetPublishOperator(_StepOperator, Publisher):
     """Audits the result and replaces the shadow's rows in one transaction.
 
     Takes `conn_id`, `run`, `table` (all templated) and `settings`. With `table`, it has `shadow_asset(conn_id, table)`
     as an outlet. Returns a brief summary, which the Asset event carries too.
     """
 
-    operator_extra_links = (ReportLink(),)
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        if isinstance(self.table, str) and "{" not in f"{self.conn_id}{self.table}":
-            self.outlets.append(shadow_asset(self.conn_id, self.table))
-        elif self.table is not None:
-            self.outlets.append(AssetAlias("aimnet"))  # A templated name is known only when the task runs.
-
     def step(self, run: "Run", context: Context) -> dict[str, Any]:
         from aimnet_airflow.steps.publish import publish
-        from aimnet_airflow.summary import brief, summarise
-        from aimnet_airflow.terminal import as_text
 
         publish(run)
-        summary = summarise(run.record, run.id, run.status)
-        self.log.info("\n%s", as_text(summary))
-        for outlet in self.outlets:
-            if outlet == AssetAlias("aimnet"):
-                context["outlet_events"][outlet].add(shadow_asset(self.conn_id, str(self.table)), brief(summary))
-            elif isinstance(outlet, Asset):
-                context["outlet_events"][outlet].extra = brief(summary)
-        return brief(summary)
+        return self.announce(run, context)
 
 
 class AimNetAlertOperator(_StepOperator):
@@ -233,7 +147,7 @@ class AimNetAlertOperator(_StepOperator):
 
     def __init__(self, *, notifiers: Any = (), trigger_rule: str = "all_done", **kwargs: Any) -> None:
         super().__init__(trigger_rule=trigger_rule, **kwargs)
-        self.notifiers = list(notifiers) if isinstance(notifiers, list | tuple) else [notifiers]
+        self.notifiers = notifiers
 
     def execute(self, context: Context) -> Any:
         if self._reference(context):

@@ -1,0 +1,104 @@
+"""`aimnet-airflow run`, for one table or many."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from aimnet_airflow import terminal
+from aimnet_airflow.cli.shared import AsJson, Url, fail, open_url
+from aimnet_airflow.errors import AimNetError, SettingsError
+from aimnet_airflow.privacy import guarded
+
+if TYPE_CHECKING:
+    from aimnet_airflow.fleet.plan import Plan
+    from aimnet_airflow.warehouse.base import Warehouse
+
+Summary = dict[str, Any]
+
+
+def run(
+    url: Url = None,
+    table: Annotated[str | None, typer.Option(help="A table or view, or a pattern such as 'sales.*'.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A YAML file: one table's settings, or many tables.")] = None,
+    dbt: Annotated[Path | None, typer.Option(help="dbt's manifest.json: run the tables with meta.aimnet.")] = None,
+    where: Annotated[str | None, typer.Option(help="A SQL condition: replace only this slice.")] = None,
+    as_of: Annotated[datetime | None, typer.Option(help="When the slice's period ended, if it is a backfill.")] = None,
+    retrain: Annotated[bool, typer.Option("--retrain", help="Train even if the model still fits.")] = False,
+    full_refresh: Annotated[
+        bool, typer.Option("--full-refresh", help="Cover all rows of an incremental table.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be done, and write nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Fill tables' gaps into their shadow tables."""
+    given = {"where": where, "retrain": retrain or None, "full_refresh": full_refresh or None}
+    overrides = {name: value for name, value in given.items() if value is not None}
+
+    def work() -> Summary:
+        from aimnet_airflow.fleet.plan import Plan, is_pattern
+
+        plan = Plan.read(config, dbt)
+        if not table and not plan.entries and not plan.notes:
+            raise SettingsError(
+                "Give --table; or --config with `tables`; or --dbt, with `meta: {aimnet: true}` on a model."
+            )
+        for note in plan.notes:
+            typer.echo(f"Note: {note}", err=True)
+        with open_url(url) as warehouse:
+            summaries = []
+            for name, settings in plan.tables(warehouse, table).items():
+                summaries.append(
+                    {"source": name}
+                    | _attempt(partial(_one, warehouse, name, plan, settings | overrides, as_of, dry_run))
+                )
+                if table and not is_pattern(table):
+                    return summaries[0]
+                if not as_json:
+                    terminal.show_line(summaries[-1], terminal.console())
+        outcome = {"status": "dry_run" if dry_run else "published", "tables": summaries, "notes": plan.notes}
+        if failed := [summary["source"] for summary in summaries if "error" in summary]:
+            outcome |= {
+                "status": "failed",
+                "error": f"{len(failed)} of {len(summaries)} tables failed: {', '.join(failed)}.",
+            }
+        return outcome
+
+    summary = _attempt(work)
+    if as_json:
+        typer.echo(json.dumps(summary, allow_nan=False))
+    elif "tables" not in summary and "error" not in summary:
+        terminal.show(summary, terminal.console())
+    elif "tables" not in summary:
+        others = [alert for alert in summary["alerts"] if alert["message"][:-1] not in summary["error"]]
+        terminal.show_alerts(others, terminal.console())
+    if "error" in summary:
+        raise fail(summary["error"])
+
+
+def _one(
+    warehouse: "Warehouse", table: str, plan: "Plan", given: Summary, as_of: datetime | None, dry: bool
+) -> Summary:
+    from aimnet_airflow.pipeline import dry_run_on, run_on
+
+    settings = plan.settings(given)
+    if "{{" in (settings.where or ""):
+        raise SettingsError("`where` is a template, which only Airflow renders. Give --where for this run.")
+    if dry:
+        return dry_run_on(warehouse, table, settings)
+    with terminal.progress_bars() as progress:
+        summary = run_on(warehouse, table, settings, as_of and as_of.astimezone(), progress)
+    if summary["status"] == "superseded":
+        summary["error"] = f"A newer run has already published these rows of {summary['shadow']}. Nothing was changed."
+    return summary
+
+
+def _attempt(work: Callable[[], Summary]) -> Summary:
+    try:
+        return guarded(work)
+    except AimNetError as error:
+        return (error.summary or {"status": "failed", "alerts": []}) | {"error": str(error)}

@@ -1,0 +1,41 @@
+"""What the subcommands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from aimnet_airflow.errors import AimNetError, SettingsError
+from aimnet_airflow.privacy import private
+
+if TYPE_CHECKING:
+    from aimnet_airflow.warehouse.base import Warehouse
+
+Url = Annotated[str | None, typer.Option(envvar="AIMNET_URL", help="postgresql://... or sqlite:////path/to/file.db")]
+Shadow = Annotated[str, typer.Option("--table", help="A source table, or its shadow.")]
+StateSchema = Annotated[str, typer.Option(help="Where the bookkeeping is.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def open_url(url: str | None) -> "Warehouse":
+    from aimnet_airflow.warehouse.connect import connect
+
+    if not url:
+        raise SettingsError("Give --url, or set the environment variable AIMNET_URL.")
+    return connect(url)
+
+
+def fail(message: str) -> typer.Exit:
+    typer.echo(f"Error: {message}", err=True)
+    return typer.Exit(1)
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """An error ends the command with its message and no traceback."""
+    try:
+        with private():
+            yield
+    except AimNetError as error:
+        raise fail(str(error)) from None

@@ -1,0 +1,1 @@
+"""Many tables at once: a file of patterns, dbt's manifest, and pruning."""

@@ -1,0 +1,9 @@
+defaults:
+  min_confidence: 0.5
+tables:
+  sales.*:
+  sales.orders:
+    key: order_id
+    updated_at: ordered_on
+skip:
+  - sales.tmp_*
