@@ -53,3 +53,8 @@ def derive_name(stem: str, suffix: str, taken: Collection[str] = ()) -> str:
         return name
     tail = f"_{hashlib.sha256(stem.encode()).hexdigest()[:6]}{suffix}"
     return stem.encode()[: MAX_NAME_BYTES - len(tail)].decode(errors="ignore") + tail
+
+
+def mentions(sql: str | None, name: str) -> bool:
+    """Whether the name occurs in the text as a whole word, in any letter case."""
+    return bool(re.search(rf"(?i)(?<!\w){re.escape(name.replace(chr(34), 2 * chr(34)))}(?!\w)", sql or ""))

@@ -40,7 +40,7 @@ def _send(notifier: Any, context: Any, message: Message) -> None:
 
 
 def announce_failure(notifiers: Any, context: Any, table: str) -> None:
-    text = "The run failed before it could read the table. The extract task's log says why."
+    text = "The run failed before it could read the table. See the log of extract, or of a task before it."
     alert = {"rule": "run_failed", "column": None, "severity": "critical", "status": "open", "message": text}
     message = Message.of(table, [alert], getattr(context["ti"], "log_url", None))
     for name, send in channels(notifiers, context).items():

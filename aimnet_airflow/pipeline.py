@@ -60,6 +60,9 @@ def complete(
             guarded(lambda: tell(run))
         if isinstance(error, AimNetError):
             error.summary = summarise(run.record, run.id, "failed")
+            error.summary["alerts"] = error.summary["alerts"] or [
+                {"rule": "run_failed", "column": None, "severity": "critical", "message": str(error)}
+            ]
         raise
     guarded(lambda: tell(run))
     return summarise(run.record, run.id, run.status)

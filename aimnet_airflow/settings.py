@@ -75,7 +75,7 @@ def _rule(text: str) -> str:
 
 
 Condition = Annotated[str, AfterValidator(condition)]
-Markers = Annotated[list[str | int | float], BeforeValidator(listed)]
+Markers = Annotated[list[str], BeforeValidator(lambda markers: list(map(str, listed(markers))))]
 
 
 class Settings(Options):
@@ -121,6 +121,18 @@ class Settings(Options):
         return self.model_copy(update={"expectations": suites}) if suites else self
 
 
+def _as_typed(node: yaml.Node) -> None:
+    """Markers such as 00000, no and NULL are text."""
+    if isinstance(node, yaml.ScalarNode):
+        node.tag = "tag:yaml.org,2002:str"
+    elif isinstance(node, yaml.MappingNode):
+        for _, inner in node.value:
+            _as_typed(inner)
+    else:
+        for inner in node.value:
+            _as_typed(inner)
+
+
 class _Loader(yaml.SafeLoader):
     """YAML 1.1 reads `no` and `on` as booleans, `007` as seven, and lets a repeated key win silently."""
 
@@ -131,9 +143,11 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
-        for key, _ in node.value:
+        for key, value in node.value:
             if keys.count(key.value) > 1:
                 raise yaml.MarkedYAMLError(problem=f'"{key.value}" is given twice', problem_mark=key.start_mark)
+            if key.value == "missing_values" and isinstance(value, yaml.MappingNode):
+                _as_typed(value)
             key.tag = key.tag if key.tag.endswith(":merge") else "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 

@@ -116,7 +116,7 @@ def show_models(entries: Sequence[Any], screen: Console) -> None:
             if entry.current
             else "earlier"
             if entry.promoted_at
-            else "never current"
+            else "set aside"
         )
         table.add_row(
             str(entry.version), f"{entry.trained_at:%Y-%m-%d %H:%M}", str(entry.run_id), f"{entry.row_count:,}", state

@@ -65,6 +65,17 @@ def simulate(name, table, days, rng):
             print(f"  {fault}: {', '.join(rules) or 'MISSED'} ({len(alerts)} alerts)", flush=True)
 
 
+def real_days(flights, days):
+    """The year's first days as they were, storms and holidays included."""
+    with tempfile.TemporaryDirectory() as folder:
+        dated = list(flights.groupby(["month", "day"]))[:days]
+        alerts = {date: run(Path(folder), frame)["alerts"] for date, frame in dated}
+    print(f"flights, real days: alerts on {sum(map(bool, alerts.values()))} of {days}")
+    for (month, day), found in alerts.items():
+        if found:
+            print(f"  {month}/{day}:", len(found), found[0]["message"])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
@@ -75,6 +86,7 @@ def main():
     known = json.loads((arguments.data / "datasets.json").read_text())
     for name in arguments.tables:
         simulate(name, pd.read_csv(arguments.data / known[name]["file"]), arguments.days, np.random.default_rng(0))
+    real_days(pd.read_csv(arguments.data / known["flights"]["file"]), arguments.days)
 
 
 if __name__ == "__main__":

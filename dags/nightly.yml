@@ -4,6 +4,6 @@ tables:
   sales.*:
   sales.orders:
     key: order_id
-    updated_at: ordered_on
+    updated_at: modified_at
 skip:
   - sales.tmp_*

@@ -71,6 +71,7 @@ def test_row_level_security_is_refused_also_behind_views(pg):
 
 def everything_said(work, caplog, capfd):
     caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "aimnet_airflow")
     try:
         said = repr(work())
     except AimNetError as error:
@@ -148,6 +149,8 @@ def test_a_wrong_or_malformed_url_does_not_show_the_password(pg, role, caplog, c
         url: "password authentication failed",
         url.replace("postgresql", "postgresql+psycopg"): "password authentication failed",
         url.replace(PASSWORD, f"a@{PASSWORD}"): "%40",
+        f"{url}&password={PASSWORD}": "wrong place",
+        f"{url}?sslmode=disable;password={PASSWORD}": "wrong place",
         url.replace("://", ":/"): "cannot be read",
         url.partition("@")[0]: "cannot be read",
         url.replace("postgresql", "snowflake"): 'no adapter for "snowflake"',

@@ -41,7 +41,7 @@ def test_the_three_line_dag_trains_then_loads_with_the_connections_extras(airflo
     assert pg.sql("SELECT count(total), count(total__confidence), min(via) FROM sales_shadow.orders") == [
         (600, 60, "extra")
     ]
-    assert max(len(value) for (value,) in airflow.query("SELECT value FROM xcom_v2")) < 1000
+    assert max(len(str(value)) for (value,) in airflow.query("SELECT value FROM xcom_v2")) < 1000
 
 
 def test_two_daily_slices_both_stay(airflow_on, pg):
@@ -71,6 +71,9 @@ import great_expectations.expectations as gxe
 
 after = task(lambda: 1, task_id="after")
 with DAG("faults"):
+    task.short_circuit(lambda: False, task_id="never", ignore_downstream_trigger_rules=False)() >> AimNetTaskGroup(
+        "skipped", conn_id="warehouse", table="orders"
+    )
     suite = [gxe.ExpectColumnValuesToBeInSet(column="country", value_set=["{{ not a template"])]
     AimNetTaskGroup("invalid", conn_id="warehouse", table="orders", expectations=suite) >> after()
     AimNetTaskGroup("no_connection", conn_id="elsewhere", table="orders")
@@ -82,6 +85,7 @@ with DAG("faults"):
     assert result.returncode == 1
     assert tasks["invalid.validate"] == tasks["no_connection.extract"] == tasks["cast.extract"] == ("failed", 1)
     assert tasks["after"][0] == tasks["invalid.publish"][0] == "upstream_failed"
+    assert (tasks["invalid.alert"], tasks["skipped.alert"][0]) == (("failed", 1), "skipped")
     assert tasks["complete.publish"] == ("success", 1)
     assert 'no Airflow connection "elsewhere"' in result.stdout
     assert airflow.query("SELECT uri FROM asset_event JOIN asset ON asset.id = asset_id") == [
@@ -112,7 +116,9 @@ def test_the_nightly_dag_fills_each_table_despite_a_failure_and_reports_lineage(
     pg.with_orders().sql(
         *(f"CREATE TABLE {name} AS SELECT * FROM orders" for name in ("refunds", "tmp_load", "guarded"))
     )
-    pg.sql("ALTER TABLE guarded ENABLE ROW LEVEL SECURITY")
+    pg.sql(
+        "ALTER TABLE guarded ENABLE ROW LEVEL SECURITY", "ALTER TABLE orders ADD modified_at timestamptz DEFAULT now()"
+    )
     airflow = airflow_on(pg, "nightly.py", "nightly.yml", "on_source_update.py")
     settings = (airflow.dags / "nightly.yml").read_text()
     sliced = "  sales.refunds:\n    where: ordered_on = '{{ ds }}'\nskip:"

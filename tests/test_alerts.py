@@ -150,13 +150,15 @@ def test_versions_can_be_listed_pinned_and_rolled_back(db):
     assert "no earlier model" in command(db, "models", "--table", "orders", "--rollback").stderr
     day(db, 1, retrain=True)
     listing = command(db, "models", "--table", "orders", "--rollback").stdout
-    assert [line.split()[-1] for line in listing.splitlines() if "1,000" in line] == ["pinned", "earlier"]
+    assert [line.split()[-1] for line in listing.splitlines() if "1,000" in line] == ["pinned", "aside"]
     assert day(db, 2, retrain=True)["model"] == {"action": "loaded", "reason": "it is pinned", "version": 1}
     with pytest.raises(AimNetError, match="is pinned, but the settings changed"):
         db.run(exclude="net")
     assert "no model version 9" in command(db, "models", "--table", "orders", "--pin", "9").stderr
     command(db, "models", "--table", "orders", "--unpin")
     assert day(db, 3, retrain=True)["model"]["version"] == 3
+    command(db, "models", "--table", "orders", "--rollback")
+    assert db.run()["model"]["version"] == 1
 
 
 def test_an_alert_is_sent_once_its_recovery_too_and_a_broken_channel_loses_nothing(db):
@@ -201,3 +203,21 @@ def test_names_stay_text_in_a_message():
     assert "\n" not in message.subject
     assert "<script>" not in message.html
     assert "<!channel>" not in message.slack
+
+
+def test_too_few_rows_to_retrain_withholds_the_column_that_changed(lite):
+    day(lite, 0)
+    columns = day(lite, 1, shuffled, rows=150, fail_on="never")["columns"]
+    assert (columns["currency"]["filled"], columns["total"]["filled"]) == (0, 15)
+    assert set(lite.rows()["currency__status"].dropna()) == {"low_confidence"}
+
+
+def test_half_the_rows_of_a_growing_table_that_once_dipped(lite):
+    for number, rows in enumerate((300, 400, 500, 499, 700)):
+        assert day(lite, number, rows=rows)["alerts"] == []
+    assert raised(day(lite, 5, rows=350)) == {("row_count", None, "critical")}
+
+
+def test_a_schema_change_never_holds_the_shadow(lite):
+    day(lite, 0)
+    assert day(lite, 1, lambda f: f.assign(extra=1), fail_on="warning")["status"] == "published"

@@ -69,10 +69,8 @@ def test_a_worker_killed_mid_shard_gives_the_same_shadow_as_one_process(pg, serv
         holder.rollback()
         ended = "SELECT state FROM public.dag_run WHERE state IN ('success', 'failed')"
         assert wait_for(lambda: metadata.sql(ended), 400, "the DAG run") == [("success",)]
-        tries = metadata.sql(
-            "SELECT max(try_number) FROM public.task_instance WHERE task_id = 'orders.impute' "
-            "GROUP BY map_index ORDER BY map_index"
-        )
+        shards = "FROM public.task_instance WHERE task_id = 'orders.impute' AND state = 'success'"
+        tries = metadata.sql(f"SELECT try_number {shards} ORDER BY 1 DESC")
     assert (len(tries), tries[0]) == (4, (2,))
     assert set(pg.rows()["_aimnet_run_id"]) == {2}
     pd.testing.assert_frame_equal(pg.rows().drop(columns="_aimnet_run_id"), expected, check_exact=True)

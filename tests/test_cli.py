@@ -93,7 +93,7 @@ def test_settings_files_as_people_save_them(tmp_path, encoding):
     (tmp_path / "s.yml").write_text(text, encoding, newline="\r\n")
     settings = read_settings(tmp_path / "s.yml")
     assert (settings.columns, settings.exclude, settings.key) == (["größe"], ["no", 2020], [])
-    assert settings.missing_values == {"on": ["NO", "007", -1], "day": ["1900-01-01"]}
+    assert settings.missing_values == {"on": ["NO", "007", "-1"], "day": ["1900-01-01"]}
     assert settings.expectations == [str(tmp_path / "s.json")]
 
 

@@ -229,7 +229,10 @@ def test_a_cut_connection_is_transient_and_the_retry_succeeds(pg, step, table):
     steps = list(STEPS)
     reference = pg.start(*steps[: steps.index(step)])
     pg.sql("CREATE TABLE side (a integer)")  # Only GX reads it, so the cut falls on GX's own connection.
-    suite = {"type": "unexpected_rows_expectation", "unexpected_rows_query": "SELECT t.* FROM {batch} t, sales.side"}
+    suite = {
+        "type": "unexpected_rows_expectation",
+        "unexpected_rows_query": "SELECT * FROM {batch} WHERE EXISTS (SELECT 1 FROM sales.side)",
+    }
     changes = {"expectations": suite} if step == "validate" else {}
     with (
         when_blocked(pg, table, lambda: pg.sql(f"SELECT pg_terminate_backend(pid) {OURS}")),

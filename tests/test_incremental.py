@@ -141,3 +141,43 @@ def test_incremental_runs_and_one_whole_run_give_the_same_shadow(ready):
         pd.testing.assert_frame_equal(shadow(ready), incremental, check_exact=True)
 
     check()
+
+
+def test_a_new_group_without_the_column_is_withheld_and_the_next_run_is_whole(ready):
+    ready.insert("orders", stamped(orders(30, 1001).assign(country="aq", tax=None), "2026-03-06 00:00:00"))
+    first, second = ready.run(**INCREMENTAL), ready.run(**INCREMENTAL)
+    assert (first["scope"], second["scope"]) == ("changes", "whole")
+    assert first["columns"]["tax"]["withheld"] == second["columns"]["tax"]["withheld"] == {"not_applicable": 30}
+
+
+def test_a_batch_in_which_every_row_lost_a_value_is_filled(ready):
+    ready.sql("UPDATE orders SET total = NULL, changed = '2026-03-06 00:00:00' WHERE order_id <= 50")
+    assert ready.run(**INCREMENTAL)["columns"]["total"]["filled"] == 50
+
+
+def test_a_full_refresh_that_is_overtaken_is_made_up_for(ready):
+    ready.sql("UPDATE orders SET country = 'de' WHERE order_id = 1")
+    refresh = ready.start("validate", "train", "impute", full_refresh=True, **INCREMENTAL)
+    ready.run(**INCREMENTAL)
+    assert ready.resume(refresh, "publish") is False
+    assert ready.run(**INCREMENTAL)["scope"] == "whole"
+
+
+def test_few_rows_neither_pass_a_uniqueness_check_nor_resolve_the_tables_alert(ready):
+    ready.sql("UPDATE orders SET net = NULL WHERE order_id % 3 = 0")
+    unique = {"type": "expect_column_values_to_be_unique", "column": "tax", "mostly": 0.1}
+    ready.run(**INCREMENTAL, expectations=unique)
+    ready.insert("orders", stamped(orders(2, 1001)))
+    assert ready.run(**INCREMENTAL, expectations=unique)["validation"][-1]["outcome"] == "skipped"
+    assert ready.sql(f"SELECT rule, status FROM {ready.state('alerts')} WHERE column_name = 'net'") == [
+        ("null_share", "open")
+    ]
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_a_future_unix_time_hides_no_change(db, unit):
+    db.create("orders", stamped(orders(), 1_700_000_000 * unit))
+    db.sql(f"UPDATE orders SET changed = {4_102_444_800 * unit} WHERE order_id = 1")
+    db.run(**INCREMENTAL)
+    db.sql(f"UPDATE orders SET changed = {1_700_000_500 * unit} WHERE order_id = 2")
+    assert did(db.run(**INCREMENTAL)) == ("changes", 1, 0)

@@ -9,7 +9,9 @@ from tables import orders
 
 from aimnet_airflow import AimNetError
 from aimnet_airflow.errors import LimitError
+from aimnet_airflow.fleet.plan import Plan
 from aimnet_airflow.warehouse.base import quote
+from aimnet_airflow.warehouse.connect import connect
 
 N = np.arange(1, 601)
 
@@ -271,3 +273,22 @@ def test_any_table_keeps_its_rows_and_observed_cells(db):
                 assert set(after) <= set(before)
 
     check()
+
+
+def test_partitions_unique_indexes_and_strict_domains(pg):
+    pg.sql(
+        "CREATE DOMAIN amount AS numeric(8, 2) NOT NULL",
+        "CREATE TABLE orders (id bigint, day date, country text, currency text, net amount, tax real, total real) "
+        "PARTITION BY HASH (id)",
+        "CREATE TABLE part PARTITION OF orders FOR VALUES WITH (MODULUS 1, REMAINDER 0)",
+        "CREATE UNIQUE INDEX ON orders (id, total)",
+    )
+    pg.insert("orders", orders())
+    pg.sql("UPDATE orders SET net = -1, day = '1900-01-01' WHERE id = 1")
+    columns = pg.run(repair="net", missing_values={"net": -1, "day": "1900-01-01 00:00"})["columns"]
+    assert (columns["total"]["filled"], columns["net"]["gaps"], columns["day"]["gaps"]) == (0, 1, 1)
+    with connect(pg.url) as warehouse:
+        assert list(Plan().tables(warehouse, "sales.*")) == ["sales.orders"]
+    pg.sql("ALTER TABLE orders ENABLE ROW LEVEL SECURITY")
+    with pytest.raises(AimNetError, match="row-level security"):
+        pg.run("part")

@@ -47,7 +47,7 @@ def test_wrong_cells_are_repaired_and_their_originals_kept(db):
 
 def test_without_repair_suspects_are_counted_and_nothing_changes(db):
     db.create("shops", dirty := shops(6000)[1])
-    columns = db.run("shops", config={})["columns"]
+    columns = db.run("shops", config={}, retrain=True)["columns"]
     pd.testing.assert_frame_equal(db.rows("shops")[dirty.columns], dirty, check_dtype=False)
     assert 0.005 < columns["land"]["suspect_share"] < 0.04
     assert columns["kind"]["suspect_share"] == 0

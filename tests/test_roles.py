@@ -29,6 +29,14 @@ def pick(values):
         ("due", pick(["02/01/2026", "13-Jan-26"]), "context"),
         ("deleted_at", pick(range(1_700_000_000, 1_700_000_300)), "context"),
         ("start_date", pick([20260101, 20260102, 20260103]), "context"),
+        ("closed_on", pick([20260101, 20260215, 20260301]), "context"),
+        ("closed", pick([20260101, 20260215, 20260301]), "context"),
+        ("based_on", pick(["survey", "visit", "call"]), "categorical"),
+        ("customerid", pick(range(1000, 1100)), "context"),
+        ("approved_by", pick(["ana", "bo", "cy"]), "context"),
+        ("id_manager", pick(range(40)), "context"),
+        ("amountpaid", RNG.random(N), "numeric"),
+        ("humid", RNG.random(N), "numeric"),
         ("line", RNG.permutation(N), "context"),
         ("contact", RNG.integers(2 * 10**9, 9 * 10**9, N), "context"),
         ("ship_zip", pick(range(10_000, 10_400)), "categorical"),
@@ -71,3 +79,18 @@ def test_a_count_of_zero_closes_a_group():
     frame = pd.DataFrame({"num_children": pick(range(4)), "value": RNG.random(N)})
     frame["value"] = frame["value"].mask(frame["num_children"] == 0)
     assert (gated_rows(frame) == (frame["num_children"] == 0)).all()
+
+
+def test_a_stray_value_does_not_open_a_group():
+    frame = pd.DataFrame({"stage": pick(["sent", "back"]), "value": RNG.random(N)})
+    frame["value"] = frame["value"].where(
+        (frame["stage"] == "back") | (np.arange(N) == (frame["stage"] == "sent").argmax())
+    )
+    assert (gated_rows(frame) == (frame["stage"] == "sent")).all()
+
+
+@pytest.mark.parametrize(("share", "closed"), [(0.7, True), (0.2, False)])
+def test_columns_that_most_rows_lack_together_are_optional(share, closed):
+    lacking = RNG.random(N) < share
+    frame = pd.DataFrame({"coupon": pick(["a", "b"]), "value": RNG.random(N)}).mask(np.c_[lacking, lacking])
+    assert (gated_rows(frame) == (lacking & closed)).all()

@@ -1,6 +1,7 @@
 """The main job, on both engines."""
 
 import json
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import numpy as np
@@ -9,8 +10,11 @@ import pytest
 from tables import CURRENCIES, ORDER_TYPES, STEPS, Database, orders
 
 from aimnet_airflow import AimNetError
+from aimnet_airflow.state.books import Books
+from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.run import Run
 from aimnet_airflow.steps import impute as impute_step
+from aimnet_airflow.steps import reading
 from aimnet_airflow.warehouse.connect import connect
 
 
@@ -235,3 +239,62 @@ def test_a_table_that_is_not_ours_is_never_touched(db):
     with pytest.raises(AimNetError, match="runs exists and is not ours"):
         db.run(state_schema="sales")
     assert db.sql("SELECT * FROM filled") == [(1,)]
+
+
+def test_a_key_that_repeats_across_slices_is_refused(db):
+    db.with_orders().sql("UPDATE orders SET order_id = (order_id - 1) / 3")
+    with pytest.raises(AimNetError, match="also occurs outside this slice"):
+        db.run(where=DAYS[0], key="order_id")
+    for where in DAYS:
+        db.run(where=where, key=["order_id", "ordered_on"])
+    assert len(db.rows()) == 600
+
+
+@pytest.mark.parametrize("key", [None, "order_id"])
+def test_a_condition_that_grows_during_the_run_loses_no_rows(db, key):
+    db.with_orders().sql(f"CREATE TABLE {'public.' * db.postgres}cursor AS SELECT 100 AS last")
+    db.run(key=key)
+    late = db.start("validate", "train", "impute", where="order_id <= (SELECT last FROM cursor)", key=key)
+    db.sql("UPDATE cursor SET last = 300")
+    with nullcontext() if key else pytest.raises(AimNetError, match="no longer selects the rows"):
+        db.resume(late, "publish")
+    assert len(db.rows()) == 600
+
+
+def test_a_slice_on_a_column_that_older_rows_lack_is_refused(db):
+    db.with_orders().run(where=DAYS[0])
+    db.sql("ALTER TABLE orders RENAME ordered_on TO day")
+    with pytest.raises(AimNetError, match=r'have no "day".*rename it in the shadow too'):
+        db.run(where="day = '2026-03-01'")
+    db.sql(f"ALTER TABLE {db.shadow()} RENAME ordered_on TO day")
+    db.run(where="day = '2026-03-01'")
+    assert len(db.rows()) == 200
+
+
+def test_sqlite_conditions_keep_affinity_and_collation_on_filled_columns(lite):
+    frame = orders().assign(
+        store=lambda f: f["country"].map({"de": 1, "uk": 2, "us": 3, "jp": 4}).astype(object).mask(f.index % 9 == 0)
+    )
+    lite.create("orders", frame, store="INTEGER", currency="TEXT COLLATE NOCASE")
+    for where in (None, "store = '1'", "store = '1'", "currency = 'EUR'"):
+        assert lite.run(where=where, missing_values={"store": -1, "currency": "n/a"})["rows"] > 100
+        assert len(lite.rows()) == 600
+
+
+def test_a_slice_in_which_a_column_never_has_a_value_is_not_filled(db):
+    db.with_orders().sql(f"UPDATE orders SET tax = NULL WHERE {DAYS[1]}")
+    db.run(where=DAYS[0])
+    assert db.run(where=DAYS[1])["columns"]["tax"]["withheld"] == {"not_applicable": 200}
+    assert db.run(where=DAYS[1], extrapolate="tax")["columns"]["tax"]["filled"] > 150
+
+
+def test_a_category_that_the_sample_misses_can_still_be_written(db, monkeypatch):
+    monkeypatch.setattr(reading, "sample_size", lambda columns: 300)
+    frame = orders(3000)
+    frame.loc[:13, ["country", "currency"]] = [[f"c{i // 2}", None if i % 2 else f"m{i // 2}"] for i in range(14)]
+    db.create("orders", frame)
+    db.run()
+    with connect(db.url) as warehouse:
+        model = Models(Books(warehouse, "aimnet"), str(db.run()["shadow"])).load(1).model_
+    known = {feature.column: set(feature.categories) for feature in model.paths.encoding.categorical}
+    assert known["currency"] >= {f"m{i}" for i in range(7)}

@@ -83,7 +83,7 @@ def test_a_few_new_categories_are_reported_and_many_retrain(db):
     )
     assert db.rows().query("country == 'ch'")["currency__confidence"].max() < 0.6
     db.insert("orders", swiss(100, 701))
-    assert "categories that the model has not seen" in db.run()["model"]["reason"]
+    assert db.run()["model"]["reason"].startswith('"country" has changed')
     assert set(db.rows().query("country == 'ch'")["currency"]) == {"chf"}
 
 

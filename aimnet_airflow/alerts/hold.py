@@ -17,7 +17,8 @@ def all_findings(record: Record) -> list[Finding]:
 
 
 def holding(record: Record) -> list[Finding]:
-    return [finding for finding in all_findings(record) if finding.severity in _STOPPING[record.settings.fail_on]]
+    stopping = _STOPPING[record.settings.fail_on]
+    return [found for found in all_findings(record) if found.severity in stopping and found.rule != "schema_change"]
 
 
 def hold_back(record: Record) -> None:

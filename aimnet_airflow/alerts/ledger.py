@@ -35,10 +35,10 @@ class Ledger:
             known = {(alert.rule, alert.column_name, alert.subject): alert for alert in live}
             for finding in findings:
                 values = {"severity": finding.severity, "message": finding.message, "last_run_id": run.id}
-                if (alert := known.pop(finding.identity, None)) is None or (alert.status, alert.last_run_id) == (
-                    "resolved",
-                    run.id,
-                ):
+                alert = known.pop(finding.identity, None)
+                if finding.rule == "schema_change" and not run.done:
+                    continue  # Every run finds it again until one publishes.
+                if alert is None or (alert.status, alert.last_run_id) == ("resolved", run.id):
                     # A schema change is news once, and is no fault to recover from.
                     values |= {"status": "noted" if finding.rule == "schema_change" else "open", "due": deliver}
                     values |= {"rule": finding.rule, "column_name": finding.column, "subject": finding.subject}
@@ -48,8 +48,16 @@ class Ledger:
                     graver = (alert.severity, finding.severity) == ("warning", "critical")
                     self._change(alert, **values, delivered={} if graver else alert.delivered)
             for alert in known.values() if resolve else ():
-                if alert.status == "open" and alert.last_run_id <= run.id:
+                if alert.status == "open" and alert.last_run_id <= run.id and self._looked_again(run, alert):
                     self._change(alert, status="resolved", closed_at=now(), due=alert.due or bool(alert.delivered))
+
+    def _looked_again(self, run: Run, alert: Any) -> bool:
+        """A slice or a few changed rows do not show that the whole table has recovered."""
+        if run.record.scope == "whole" or alert.rule == "run_failed":
+            return True
+        runs = self._books.runs
+        scope = self._warehouse.value(sa.select(runs.c.scope).where(runs.c.run_id == alert.last_run_id))
+        return bool(run.record.rows) and scope == run.record.scope
 
     def unsent(self, channel: str) -> list[Any]:
         """What this notifier has yet to be told."""

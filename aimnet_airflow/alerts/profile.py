@@ -26,8 +26,9 @@ class Profile(BaseModel):
     @classmethod
     def of(cls, column: pd.Series, role: Role, sliced: bool) -> "Profile":
         """`sliced`: the run's condition names the column."""
-        moves = sliced or re.fullmatch(_CALENDAR, str(column.name))
-        profile = cls(values=column.count(), steady=not moves, proven=not role.factual)
+        profile = cls(
+            values=int(column.count()), steady=not sliced and not _is_calendar(column), proven=not role.factual
+        )
         if role.kind == "datetime" or not profile.values:
             return profile
         if role.kind == "numeric" or (is_numeric_dtype(column) and not is_bool_dtype(column)):
@@ -37,7 +38,13 @@ class Profile(BaseModel):
         # Identifiers and free text have no distribution to speak of, and are not to be copied about.
         if role.kind == "categorical" or (role.kind == "unused" and column.nunique() <= _TOP // 10):
             shares = column.value_counts(normalize=True).head(_TOP)
-            profile.shares = shares.groupby([label(value) for value in shares.index], sort=False).sum().to_dict()
+            profile.shares = (
+                shares.set_axis(list(map(label, shares.index)))
+                .groupby(level=0, sort=False)
+                .sum()
+                .astype(float)
+                .to_dict()
+            )
         return profile
 
     def distance(self, other: "Profile") -> tuple[float, float]:
@@ -64,6 +71,14 @@ class Profile(BaseModel):
             return 1.0
         ratios = np.divide(*(np.quantile(size, [0.25, 0.5, 0.75]) for size in sizes))
         return float(ratios[1]) if ratios.max() < 3 * ratios.min() else 1.0
+
+
+def _is_calendar(column: pd.Series) -> bool:
+    name = str(column.name).lower()
+    if not re.fullmatch(_CALENDAR, name) or "per_" in name:
+        return False
+    numbers = pd.Series(as_numbers(column)).dropna()
+    return bool(((numbers % 1 == 0) & ((numbers <= 366) | numbers.between(1900, 299_912))).all())
 
 
 def label(value: object) -> str:

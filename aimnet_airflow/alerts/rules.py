@@ -50,8 +50,8 @@ def _schema_change(record: Record, before: dict[str, str]) -> Iterator[Finding]:
 
 def _row_count(record: Record, baseline: Baseline) -> Iterator[Finding]:
     past, rows = baseline.row_counts, record.rows
-    # A table that only grows is held to its last size; one that goes up and down, to the range that it has shown.
-    growing = baseline.same_rows and past == sorted(past)
+    # A table that grows, give or take a dip, is held to its last size; one that goes up and down, to its range.
+    growing = baseline.same_rows and all(later > 0.9 * earlier for earlier, later in pairwise(past))
     usual = past[-1] if growing else min(max(rows, min(past)), max(past))
     if abs(rows - usual) < max(30, _ERRORS * math.sqrt(usual)) or (not rows and record.settings.allow_empty):
         return

@@ -66,7 +66,14 @@ class Checker:
         checks: dict[int, Check] = {}
         for where in dict.fromkeys(expectation.where for expectation in suite):
             group = {i: expectation for i, expectation in enumerate(suite) if expectation.where == where}
-            checks |= zip(group, self._check(self._batch(table, where), list(group.values())), strict=True)
+            try:
+                batch = self._batch(table, where)
+            except WarehouseError as error:
+                checks |= {
+                    i: expectation.check("error", note=str(error).rstrip(".")) for i, expectation in group.items()
+                }
+            else:
+                checks |= zip(group, self._check(batch, list(group.values())), strict=True)
         return [checks[i] for i in range(len(suite))]
 
     def _check(self, batch: Any, suite: list[Expectation]) -> list[Check]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aimnet_airflow.errors import SettingsError
-from aimnet_airflow.names import find_column
+from aimnet_airflow.names import find_column, mentions
 from aimnet_airflow.settings import plain_expectations
 from aimnet_airflow.state.record import Check, Record
 
@@ -37,7 +37,7 @@ class Expectation:
         """Its columns, and those that its row condition or query names."""
         text = " ".join(str(self.kwargs.get(name, "")) for name in ("row_condition", "unexpected_rows_query"))
         text += f" {self.where or ''}"
-        return [n for n in names if n in self.columns or re.search(rf"(?i)(?<!\w){re.escape(n)}(?!\w)", text)]
+        return [n for n in names if n in self.columns or mentions(text, n)]
 
     @property
     def about_gaps(self) -> bool:
@@ -92,7 +92,9 @@ def suite_of(record: Record) -> list[Expectation]:
 def checkable(record: Record) -> tuple[list[Expectation], list[Check]]:
     """The expectations that this run's rows can answer, and an outcome for each of the others."""
     suite = suite_of(record)
-    skipped = [e for e in suite if record.scope == "changes" and (e.needs_all_rows or not record.rows)]
+    # A changed row may repeat an unchanged one. For the key, counting the rows has ruled that out.
+    unknown = [e for e in suite if e.needs_all_rows or (e.type.endswith("_to_be_unique") and e.columns != record.key)]
+    skipped = [] if record.scope != "changes" else unknown if record.rows else suite
     return [e for e in suite if e not in skipped], [e.check("skipped", note="an incremental run") for e in skipped]
 
 

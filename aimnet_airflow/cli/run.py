@@ -47,11 +47,11 @@ def run(
             raise SettingsError(
                 "Give --table; or --config with `tables`; or --dbt, with `meta: {aimnet: true}` on a model."
             )
-        for note in plan.notes:
-            typer.echo(f"Note: {note}", err=True)
         with open_url(url) as warehouse:
-            summaries = []
-            for name, settings in plan.tables(warehouse, table).items():
+            summaries, tables = [], plan.tables(warehouse, table)
+            for note in plan.notes:
+                typer.echo(f"Note: {note}", err=True)
+            for name, settings in tables.items():
                 summaries.append(
                     {"source": name}
                     | _attempt(partial(_one, warehouse, name, plan, settings | overrides, as_of, dry_run))

@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from aimnet_airflow.errors import AimNetError, SettingsError
+from aimnet_airflow.errors import AimNetError, SettingsError, WarehouseError
 from aimnet_airflow.fleet.dbt import read_manifest
 from aimnet_airflow.names import split_name, suggest
 from aimnet_airflow.settings import Settings, read_yaml
 from aimnet_airflow.state.books import Books
 from aimnet_airflow.warehouse.base import Table, Warehouse
-from aimnet_airflow.warehouse.lookup import find_table, is_shadow
+from aimnet_airflow.warehouse.lookup import RUN_COLUMN, find_table
 
 _SECTIONS = ("defaults", "tables", "skip", "dbt")
 
@@ -29,7 +29,7 @@ class Plan:
     defaults: dict[str, Any] = field(default_factory=dict)
     entries: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     skip: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # dbt tests that could not be translated
+    notes: list[str] = field(default_factory=list)  # what could not be used, such as a dbt test
     folder: Path = field(default_factory=Path)
 
     @classmethod
@@ -61,7 +61,7 @@ class Plan:
 
         def named(typed: str) -> list[str]:
             if is_pattern(typed):
-                found = [t for t in known if _matches(typed, t) and not ours.owns(t) and not is_shadow(warehouse, t)]
+                found = [t for t in known if _matches(typed, t) and not ours.owns(t) and _is_source(warehouse, t)]
                 return list(map(str, found))
             try:
                 return [str(find_table(warehouse, typed, known))]
@@ -70,7 +70,9 @@ class Plan:
 
         chosen: dict[str, dict[str, Any]] = {}
         for typed, given in sorted(self.entries, key=lambda entry: not is_pattern(entry[0])):
-            for name in named(typed):
+            if not (names := named(typed)):
+                self.notes.append(f"The pattern {typed} matches no table.")
+            for name in names:
                 chosen[name] = chosen.get(name, {}) | given
         skipped = {name for typed in self.skip for name in named(typed)}
         if only:
@@ -81,6 +83,14 @@ class Plan:
         if not (chosen := {name: given for name, given in chosen.items() if name not in skipped}):
             raise AimNetError(f"No table matches {only or 'the file or manifest'}. Check the names, and dbt's `meta`.")
         return chosen
+
+
+def _is_source(warehouse: Warehouse, table: Table) -> bool:
+    try:
+        description = warehouse.describe(table)
+    except WarehouseError:  # A broken view: its own run will say what is wrong.
+        return True
+    return RUN_COLUMN not in description.names and not description.partition
 
 
 def _matches(pattern: str, table: Table) -> bool:

@@ -10,6 +10,7 @@ from aimnet_airflow.model.roles import Role
 from aimnet_airflow.model.values import as_codes, categories_of
 
 _FEW_VALUES = 24  # A quantity with no more values than this also divides rows into groups.
+_STRAYS = 0.02
 _EVIDENCE = np.log(200)
 
 
@@ -31,7 +32,7 @@ class Gate:
         group, present = _group_of(frame[self.by], self.by_presence, self.groups), frame[column].notna().to_numpy()
         values, gaps = (np.bincount(group[rows], minlength=len(self.closed)) for rows in (present, ~present))
         # A few stray values do not open a group: a sample can miss them, and the model would be retrained forever.
-        return bool((self.closed & (values >= np.maximum(5, 0.02 * gaps)) & (gaps > 0))[:-1].any())
+        return bool((self.closed & (values >= np.maximum(5, 2 * _STRAYS * gaps)) & (gaps > 0))[:-1].any())
 
 
 def _group_of(column: pd.Series, by_presence: bool, groups: list[Category]) -> Array:
@@ -51,7 +52,8 @@ def find_gates(frame: pd.DataFrame, roles: dict[Label, Role], targets: list[Labe
     for name, role in roles.items():
         if role.kind == "categorical" or (role.kind == "numeric" and frame[name].nunique() <= _FEW_VALUES):
             groupings.append((name, False, categories_of(frame[name])))
-        if role.factual and frame[name].hasnans:
+        # Columns that most rows lack together are an optional part of the row, as a coupon and its discount are.
+        if frame[name].hasnans and (role.factual or (role.kind != "unused" and frame[name].isna().mean() > 0.5)):
             groupings.append((name, True, [False, True]))
     # Each pair of columns is one more chance of a coincidence.
     needed = _EVIDENCE + np.log(max(len(groupings) * len(present), 1))
@@ -75,6 +77,9 @@ def _closed(rows: Array, values: Array, needed: float) -> Array | None:
     Two accounts compete: every cell is present with one probability; or a share of the groups are closed and the
     rest have one probability. Pooling the groups finds many small closed ones that would each pass for chance.
     """
+    # A stray value, such as one refund on an order that was not returned, does not open a group.
+    usual = (values**2 / np.maximum(rows, 1)).sum() / max(values.sum(), 1)
+    values = np.where(values <= _STRAYS * usual * rows, 0, values)
     empty = values == 0
     if not empty.any() or empty.all():
         return None

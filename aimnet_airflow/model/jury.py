@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from aimnet_airflow.model.applicability import blocked
-from aimnet_airflow.model.arrays import Label
+from aimnet_airflow.model.arrays import Array, Label
 from aimnet_airflow.model.identity import copy_numbers, row_hashes
 from aimnet_airflow.model.imputer import AimNetImputer
 from aimnet_airflow.model.suspects import Verdicts, judge
@@ -40,23 +40,27 @@ class Jury:
             rows = np.flatnonzero(half == i)
             if imputer.model_ is None or not len(rows):
                 continue
-            suspect = _suspects(list(judge(imputer.model_, frame.iloc[rows], columns)), frame.iloc[rows])
+            verdicts = list(judge(imputer.model_, frame.iloc[rows], columns))
+            suspect = _cells(verdicts, frame.iloc[rows], lambda found: found.suspect)
             for name, gates in imputer.gates_.items():
                 suspect[name] &= ~blocked(gates, frame.iloc[rows])
             # One wrong cell also casts doubt on those that follow from it. Only a cell that is still contradicted
-            # with the row's other suspects out of sight is wrong; two that only contradict each other are left.
-            rows, suspect = rows[suspect.any(axis=1)], suspect[suspect.any(axis=1)]
-            for found in judge(imputer.model_, frame.iloc[rows], columns, suspect) if len(rows) else ():
-                place = rows[found.rows[found.suspect]], frame.columns.get_loc(found.column)
-                values.iloc[place], confidence.iloc[place] = (
-                    found.values[found.suspect],
-                    found.confidence[found.suspect],
-                )
+            # with the row's other doubtful cells out of sight is wrong; two that only contradict each other are left.
+            doubtful = suspect | _cells(
+                verdicts, frame.iloc[rows], lambda found: ~found.right & (found.confidence > 0.5)
+            )
+            again = suspect.any(axis=1).to_numpy()
+            for found in (
+                judge(imputer.model_, frame.iloc[rows[again]], columns, doubtful[again]) if again.any() else ()
+            ):
+                wrong = found.suspect & suspect[found.column].to_numpy()[again][found.rows]
+                place = rows[again][found.rows[wrong]], frame.columns.get_loc(found.column)
+                values.iloc[place], confidence.iloc[place] = found.values[wrong], found.confidence[wrong]
         return values, confidence
 
 
-def _suspects(verdicts: list[Verdicts], frame: pd.DataFrame) -> pd.DataFrame:
-    suspect = np.zeros(frame.shape, bool)
+def _cells(verdicts: list[Verdicts], frame: pd.DataFrame, chosen: Callable[[Verdicts], Array]) -> pd.DataFrame:
+    cells = np.zeros(frame.shape, bool)
     for found in verdicts:
-        suspect[found.rows[found.suspect], frame.columns.get_loc(found.column)] = True
-    return pd.DataFrame(suspect, frame.index, frame.columns)
+        cells[found.rows[chosen(found)], frame.columns.get_loc(found.column)] = True
+    return pd.DataFrame(cells, frame.index, frame.columns)

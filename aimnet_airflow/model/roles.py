@@ -21,7 +21,8 @@ MAX_CATEGORIES = 50_000
 MAX_COLUMNS = 1_600
 
 _IDENTIFIERS = {"id", "ids", "uuid", "guid", "key", "pk", "fk", "sk"}
-_DATES = {"at", "date", "dt", "ts", "timestamp", "datetime", "epoch", "dob", "birthday"}
+_WORDS_IN_ID = r".*(paid|valid|grid|acid|lipid|fluid|liquid|humid|solid|r[ai][pg]id|hybrid|[^t]oid|covid)|[abklm]id"
+_DATES = {"at", "on", "date", "dt", "ts", "timestamp", "datetime", "epoch", "dob", "birthday"}
 _CODES = re.compile(
     r"(zip|zipcode|postcode|postal|plz|fips|code|cd|status|state|type|kind|category|class|flag|sku|ean|upc|isbn|ssn"
     r"|phone|fax|store|branch|region|district|precinct|tract|ward|zone|department|dept|account|flight|route|version)"
@@ -123,7 +124,7 @@ def _role(name: Label, column: pd.Series, options: Options, identifier: bool, op
     else:
         kind, reason, ordered = _guess_number(words, counts)
 
-    if identifier or (words[-1] in _IDENTIFIERS and name not in options.numeric):
+    if identifier or (_named_like_key(words, counts) and name not in options.numeric):
         never: Role | None = _identifier(counts)
     else:
         never = None if declared else _never_filled(words, counts, found, kind)
@@ -145,6 +146,13 @@ def _role(name: Label, column: pd.Series, options: Options, identifier: bool, op
     if options.columns is not None:
         return Role(kind, False, "not listed in `columns`", False, declared, ordered)
     return Role(kind, True, reason, False, declared, ordered)
+
+
+def _named_like_key(words: list[str], counts: pd.Series) -> bool:
+    if words[-1] in _IDENTIFIERS or (len(words) > 1 and (words[0] in ("id", "fk") or words[-1] == "by")):
+        return True
+    # SQL folds CustomerID to customerid.
+    return words[-1].endswith("id") and not re.fullmatch(_WORDS_IN_ID, words[-1]) and len(counts) > 2
 
 
 def _whole(counts: pd.Series) -> pd.Series | None:
@@ -192,7 +200,12 @@ def _never_filled(words: list[str], counts: pd.Series, found: str, kind: Kind) -
             return Role("unused", False, "free text", factual=True)
     if found == "floating" and kind == "categorical" and abs(counts.index.to_series().median()) >= 2**53:
         return Role("unused", False, "more digits than a float keeps; `categorical` reads them all", factual=True)
-    if words[-1] in _DATES and len(counts) > 2 and (found not in _NUMBER_TYPES or _large(counts)):
+    digits = _whole(counts) if found in _NUMBER_TYPES else None
+    if digits is not None and digits.between(19_000_101, 29_991_231).all() and len(digits) > 2:
+        days = pd.to_datetime(digits.astype("int64").astype("str"), format="%Y%m%d", errors="coerce")
+        if days.notna().all():
+            return Role("numeric", False, "a date, as YYYYMMDD", factual=True)
+    if words[-1] in _DATES and len(counts) > 2 and (_large(counts) if found in _NUMBER_TYPES else _has_digits(counts)):
         return Role("numeric" if found in _NUMBER_TYPES else "unused", False, "a date, by its name", factual=True)
     if counts.sum() >= MIN_VALUES and len(counts) > 0.9 * counts.sum():
         if kind == "categorical":
@@ -201,6 +214,11 @@ def _never_filled(words: list[str], counts: pd.Series, found: str, kind: Kind) -
         if whole is not None and not any(map(_QUANTITIES.fullmatch, words)) and _serial(whole, counts):
             return Role("numeric", False, "unique integers, like an identifier; `numeric` overrides this", factual=True)
     return None
+
+
+def _has_digits(counts: pd.Series) -> bool:
+    """`sold_at` may name a shop, and `based_on` a reason."""
+    return bool(counts.index.to_series().head(1_000).astype("str").str.contains(r"\d").mean() > 0.5)
 
 
 def _large(counts: pd.Series) -> bool:

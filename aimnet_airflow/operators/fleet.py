@@ -40,9 +40,10 @@ class AimNetListOperator(_PlanOperator):
 
     def work(self, warehouse: "Warehouse", context: Context) -> list[str]:
         plan = self.plan()
+        tables = list(plan.tables(warehouse, self.table))
         for note in plan.notes:
             self.log.warning("%s", note)
-        return list(plan.tables(warehouse, self.table))
+        return tables
 
 
 class AimNetRunOperator(_PlanOperator, Publisher):

@@ -145,7 +145,8 @@ class AimNetAlertOperator(_StepOperator):
 
     operator_extra_links = (ReportLink(),)
 
-    def __init__(self, *, notifiers: Any = (), trigger_rule: str = "all_done", **kwargs: Any) -> None:
+    def __init__(self, *, notifiers: Any = (), trigger_rule: str = "none_skipped", **kwargs: Any) -> None:
+        # Like all_done, except that a group which a branch skipped raises no alarm.
         super().__init__(trigger_rule=trigger_rule, **kwargs)
         self.notifiers = notifiers
 

@@ -16,7 +16,7 @@ from aimnet_airflow.warehouse.base import Warehouse, quote
 # A change to any other setting could change a row that the source has not touched.
 _HARMLESS = {"retrain", "full_refresh", "late_minutes", "lease_hours", "lock_timeout_seconds", "shard_rows", "fail_on"}
 _HARMLESS |= {"ignore_alerts", "max_model_age_days", "allow_empty", "expectations"}
-_MAX_REMOVED = 0.25  # More than this is for the row-count rule to see, in a whole run.
+_MAX_SHARE = 0.25  # If more rows than this changed or went, the alert rules should see the whole table.
 
 
 class NeedsWholeTable(Exception):
@@ -28,6 +28,7 @@ class Changes:
     condition: str  # on the source
     removed: str | None  # a query for the keys that have left it
     basis: Basis
+    at_most: float  # changed rows
 
 
 def check_incremental(warehouse: Warehouse, record: Record) -> None:
@@ -55,17 +56,16 @@ def find_changes(books: Books, record: Record, source: str) -> Changes | None:
         record.source.column(settings.updated_at),
     )
     lately = "true"
-    if layout.basis.watermark is not None:
-        lately = (
-            f"({warehouse.since(column, layout.basis.watermark - 60 * settings.late_minutes)} OR {column.sql} IS NULL)"
-        )
+    if (mark := layout.basis.watermark) is not None:
+        start = mark - 60 * settings.late_minutes * _per_second(mark)
+        start -= start % 86_400 if column.type.lower() == "date" else 0
+        lately = f"({warehouse.since(column, start)} OR {column.sql} IS NULL)"
     same_key = " AND ".join(f"_aimnet_old.{quote(name)} = {alias}.{quote(name)}" for name in record.key)
     absent = f"NOT EXISTS (SELECT 1 FROM {shadow} AS _aimnet_old WHERE {same_key})"
     # Counting is cheap, and shows whether anything came or went that `updated_at` does not tell of.
     parts = f"FROM {source}", f"FROM {shadow}", f"FROM {source} WHERE {lately} AND {absent}"
-    in_source, in_shadow, added = warehouse.query(f"SELECT {', '.join(f'(SELECT count(*) {part})' for part in parts)}")[
-        0
-    ]
+    counts = ", ".join(f"(SELECT count(*) {part})" for part in parts)
+    ((in_source, in_shadow, added),) = warehouse.query(f"SELECT {counts}")
     removed = None
     if in_source != in_shadow + added:
         key = ", ".join(map(quote, record.key))
@@ -73,7 +73,7 @@ def find_changes(books: Books, record: Record, source: str) -> Changes | None:
             f"SELECT {key} FROM {shadow} AS _aimnet_old WHERE NOT EXISTS (SELECT 1 FROM {source} WHERE {same_key})"
         )
         gone = warehouse.value(f"SELECT count(*) FROM ({removed}) AS gone")
-        if in_source != in_shadow + added - gone or gone > _MAX_REMOVED * in_shadow:
+        if in_source != in_shadow + added - gone or gone > _MAX_SHARE * in_shadow:
             raise NeedsWholeTable("many rows were deleted, or rows arrived with an old `updated_at` or a repeated key")
     # Whole rows are compared, so that it does not matter how many share a timestamp.
     equal = [
@@ -81,10 +81,14 @@ def find_changes(books: Books, record: Record, source: str) -> Changes | None:
         for c in record.source.columns
         if c.name not in record.key
     ]
-    unchanged = (
-        f"SELECT 1 FROM ({as_observed(warehouse, record, layout)}) AS _aimnet_old WHERE {same_key} AND {all_of(equal)}"
-    )
-    return Changes(f"{lately} AND NOT EXISTS ({unchanged})", removed, layout.basis)
+    published = as_observed(warehouse, record, layout, record.source.names)
+    unchanged = f"SELECT 1 FROM ({published}) AS _aimnet_old WHERE {same_key} AND {all_of(equal)}"
+    return Changes(f"{lately} AND NOT EXISTS ({unchanged})", removed, layout.basis, max(_MAX_SHARE * in_shadow, 100))
+
+
+def _per_second(moment: float) -> int:
+    """Unix time comes in seconds, milliseconds, microseconds or nanoseconds."""
+    return next((unit for unit in (1, 10**3, 10**6) if moment < 1e11 * unit), 10**9)
 
 
 def all_of(conditions: list[str]) -> str:
@@ -126,20 +130,20 @@ def next_basis(run: Run, layout: Layout) -> Basis | None:
     if record.settings.updated_at is None or (record.scope == "changes" and old is None):
         return None
     seconds = run.warehouse.seconds(column := record.source.column(record.settings.updated_at))
+    unit = 1
+    if column.family in ("integer", "number"):
+        earliest = run.warehouse.value(f"SELECT min({seconds}) FROM {run.snapshot.sql} WHERE {seconds} > 0")
+        unit = _per_second((old.watermark if old else None) or float(earliest or 0))
     # One row dated in the future would otherwise hide every change until then.
-    past = (
-        f"WHERE {seconds} <= {run.stored('started_at').timestamp()}"
-        if column.family not in ("integer", "number")
-        else ""
-    )
+    past = f"{seconds} <= {run.stored('started_at').timestamp() * unit}"
     marks = [
-        run.warehouse.value(f"SELECT max({seconds}) FROM {run.snapshot.sql} {past}"),
+        run.warehouse.value(f"SELECT max({seconds}) FROM {run.snapshot.sql} WHERE {past}"),
         old.watermark if old else None,
     ]
     current = Models(run.books, run.shadow).current()
     version = record.model.version if record.model and record.filling else current and current.version
-    if old and version != old.model_version:
-        return None  # The shadow now holds two models' estimates.
+    if old and (version != old.model_version or record.withheld or (record.model and record.model.action == "trained")):
+        return None  # These rows did not get what a whole run would give them, so the next run is whole.
     gappy = {name for name, report in record.columns.items() if report.gaps} | set(old.gappy if old else ())
     watermark = max((float(mark) for mark in marks if mark is not None), default=None)
     return Basis(

@@ -1,7 +1,7 @@
 """The shadow's name and columns, and keeping them in step with the source."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -40,6 +40,7 @@ class Layout(BaseModel):
 
     columns: list[str] = []
     companions: dict[str, dict[str, str]] = {}
+    partial: list[str] = []  # columns that a slice added, which older rows lack
     index: str | None = None
     basis: Basis | None = None
 
@@ -109,15 +110,15 @@ def shadow_columns(record: Record) -> list[Column]:
     return [*record.source.columns, *companions]
 
 
-def as_observed(warehouse: Warehouse, record: Record, layout: Layout) -> str:
+def as_observed(warehouse: Warehouse, record: Record, layout: Layout, present: Collection[str]) -> str:
     """The shadow as its source was: a condition must see the gap, not the estimate that took its place."""
-    columns = []
-    for column in record.source.columns:
+    columns = [f"{warehouse.row_id} AS {ROW_SQL}", quote(RUN_COLUMN)]
+    for column in filter(lambda column: column.name in present, record.source.columns):
         value, parts = column.sql, {part: quote(name) for part, name in layout.companions.get(column.name, {}).items()}
         if parts:
-            value = f"CASE WHEN {parts['status']} IS NULL THEN {value} ELSE {parts.get('original', 'NULL')} END"
+            value = warehouse.unless(column, f"{parts['status']} IS NOT NULL", parts.get("original"))
         columns.append(f"{value} AS {column.sql}")
-    return f"SELECT {warehouse.row_id} AS {ROW_SQL}, {', '.join(columns)} FROM {record.shadow.sql}"
+    return f"SELECT {', '.join(columns)} FROM {record.shadow.sql}"
 
 
 def align(books: Books, record: Record, whole: bool) -> Layout:
@@ -126,7 +127,7 @@ def align(books: Books, record: Record, whole: bool) -> Layout:
     wanted = [*shadow_columns(record), Column(RUN_COLUMN, "bigint")]
     old = read_layout(books, record)
     layout = old.model_copy(deep=True) if old else Layout()
-    index = derive_name(f"{shadow.name}_{'_'.join(record.key)}", "_aimnet") if record.key else None
+    index = derive_name(f"{shadow.name}({', '.join(record.key)})", " by aimnet") if record.key else None
     if layout.index and layout.index != index:
         warehouse.execute(f"DROP INDEX IF EXISTS {Table(shadow.schema, layout.index).sql}")
     if old is None:
@@ -149,6 +150,8 @@ def align(books: Books, record: Record, whole: bool) -> Layout:
 def _alter(warehouse: Warehouse, record: Record, layout: Layout, wanted: list[Column], whole: bool) -> None:
     shadow = record.shadow
     present = {column.name: column for column in warehouse.describe(shadow).columns}
+    if not whole:
+        refuse_retyped(record, present.values())
     # A slice keeps a dropped column: the other slices still have values in it.
     for name in [name for name in layout.columns if whole and name not in record.source.names]:
         layout.columns.remove(name)
@@ -160,18 +163,25 @@ def _alter(warehouse: Warehouse, record: Record, layout: Layout, wanted: list[Co
                 warehouse.execute,
                 f"ALTER TABLE {shadow.sql} DROP COLUMN {present.pop(gone).sql}",
             )
+    layout.partial = [] if whole else layout.partial + [name for name in record.source.names if name not in present]
     for column in wanted:
         if column.name not in present:
             warehouse.execute(f"ALTER TABLE {shadow.sql} ADD COLUMN {column.definition}")
         elif present[column.name].definition.lower() != column.definition.lower():
-            if not whole:
-                raise AimNetError(
-                    f'Column "{column.name}" is now {column.type}, and {present[column.name].type} in {shadow}, which '
-                    "holds other slices too. Change its type there yourself, or run once without `where`."
-                )
             if layout.index:
                 warehouse.execute(f"DROP INDEX IF EXISTS {Table(shadow.schema, layout.index).sql}")
             _change(shadow, column.name, f"changed to {column.type}", warehouse.retype, shadow, column)
+
+
+def refuse_retyped(record: Record, present: Iterable[Column]) -> None:
+    """A column's type cannot change under rows that the run does not replace."""
+    now = {column.name: column for column in record.source.columns}
+    for old in present:
+        if (new := now.get(old.name, old)).definition.lower() != old.definition.lower():
+            raise AimNetError(
+                f'Column "{new.name}" is now {new.type}, and {old.type} in {record.shadow}, which holds other '
+                "slices too. Change its type there yourself, or run once without `where`."
+            )
 
 
 def _change(shadow: Table, column: str, how: str, action: Callable[..., object], *args: object) -> None:

@@ -4,7 +4,8 @@ import sqlalchemy as sa
 
 from aimnet_airflow.errors import AimNetError
 from aimnet_airflow.shadow.changes import next_basis
-from aimnet_airflow.shadow.layout import align, as_observed, save_layout, shadow_columns
+from aimnet_airflow.shadow.layout import align, read_layout, save_layout, shadow_columns
+from aimnet_airflow.shadow.slices import delete_slice
 from aimnet_airflow.state.run import ROW_SQL, START_AGAIN, Run
 from aimnet_airflow.warehouse.base import quote
 from aimnet_airflow.warehouse.lookup import RUN_COLUMN
@@ -18,6 +19,10 @@ def replace_rows(run: Run) -> bool:
     later = (runs.c.shadow == run.shadow) & (runs.c.run_id > run.id) & (runs.c.status == "published")
     newer = [slice_ for (slice_,) in warehouse.query(sa.select(runs.c.slice).where(later).distinct())]
     if None in newer or where in newer:
+        whole = warehouse.value(sa.select(sa.exists().where(later & (runs.c.scope == "whole"))))
+        if record.scope == "whole" and not whole and (kept := read_layout(run.books, record)):
+            kept.basis = None  # An incremental run overtook this whole one, so the next run must do its work.
+            save_layout(run.books, record, kept)
         return False
     if record.scope == "changes" and not warehouse.exists(record.shadow):
         raise AimNetError(f"{record.shadow} was dropped during this incremental run. {START_AGAIN}")
@@ -29,13 +34,12 @@ def replace_rows(run: Run) -> bool:
     older, deleted = f"DELETE FROM {shadow} WHERE coalesce({_RUN}, 0) < {run.id}", 0
     if record.scope == "whole":
         deleted = warehouse.execute(older).rowcount
-    if record.scope == "slice":
-        _check_slice_stands(run)
-        in_slice = f"SELECT {ROW_SQL} FROM ({as_observed(warehouse, record, layout)}) AS {alias} WHERE ({where}\n)"
-        deleted = warehouse.execute(f"{older} AND {warehouse.row_id} IN ({in_slice})").rowcount
-    if record.scope != "whole" and record.key:  # Wherever a row was before, it leaves that place.
+    elif record.key:  # Wherever a row was before, it leaves that place.
         for table in [run.snapshot, *[run.removed] * bool(record.removed)]:
             warehouse.execute(f"{older} AND ({key}) IN (SELECT {key} FROM {table.sql})")
+        deleted = record.removed if record.scope == "slice" else 0
+    else:
+        deleted = delete_slice(run, layout)
     if deleted and not record.rows and not run.settings.allow_empty:
         raise AimNetError(
             f"{record.source.table} has no rows{' in this slice' if where else ''}, and publishing would remove "
@@ -58,15 +62,3 @@ def replace_rows(run: Run) -> bool:
     layout.basis = next_basis(run, layout)
     save_layout(run.books, record, layout)
     return True
-
-
-def _check_slice_stands(run: Run) -> None:
-    """Without a key, old copies are found by the condition alone, so it must still select what it did at extract."""
-    rows = f"{run.snapshot.sql} AS {quote(run.record.source.table.name)}"
-    if not run.record.key and run.warehouse.query(
-        f"SELECT 1 FROM {rows} WHERE ({run.settings.where}\n) IS NOT TRUE LIMIT 1"
-    ):
-        raise AimNetError(
-            "`where` no longer selects the rows that it did at extract, as happens with now(), so rows could be "
-            "published twice. Give it fixed bounds, such as the data interval's, or set `key`."
-        )

@@ -95,6 +95,8 @@ class Models:
         if not earlier:
             raise SettingsError(f"{self._shadow} has no earlier model version to go back to.")
         self.make_current(earlier[-1], pinned=True)
+        # A later rollback must not land on the version that this one rejects.
+        self._warehouse.execute(self._books.models.update().where(self._is(current.version)).values(promoted_at=None))
         return earlier[-1]
 
     def _is(self, version: int) -> sa.ColumnElement[bool]:

@@ -31,6 +31,7 @@ class Check(BaseModel):
         subject = " on " + ", ".join(f'"{name}"' for name in self.columns) if self.columns else ""
         rows = f" in {self.unexpected:,} row{'s' * (self.unexpected != 1)}" if self.unexpected else ""
         verb = {
+            "passed": f"passed, though not{rows}" if rows else "passed",
             "error": "could not be evaluated",
             "deferred": f"found cells to fill or repair{rows}",
             "withheld": f"found withheld cells{rows}",
@@ -54,6 +55,11 @@ class Finding(BaseModel):
     @property
     def about_data(self) -> bool:
         return self.rule in DATA_RULES
+
+    @property
+    def changes_column(self) -> bool:
+        """The column no longer behaves as a stored model learnt, which would be as confident about it as ever."""
+        return self.about_data and self.rule not in ("row_count", "null_share")
 
 
 class ColumnReport(BaseModel):
@@ -88,7 +94,10 @@ class Record(BaseModel):
     source: Description
     shadow: Table
     rows: int = 0
-    removed: int = 0  # in an incremental run, the rows that have left the source
+    removed: int = 0  # with a key: the shadow's rows that the run covers and the source no longer has there
+    covered: dict[int, int | None] | None = (
+        None  # without: a slice's rows in the shadow by run; None for a run under way
+    )
     scope: Literal["whole", "slice", "changes"] = "whole"
     backfill: bool = False
     columns: dict[str, ColumnReport] = {}
@@ -98,6 +107,7 @@ class Record(BaseModel):
     model: ModelChoice | None = None
     filling: list[str] = []  # the columns that have estimates in this run
     repairing: list[str] = []
+    withheld: dict[str, str] = {}  # columns that get no estimates in this run, and their gaps' status
     gap_rows: int = 0
     shards: int = 1
     audit: list[Check] = []

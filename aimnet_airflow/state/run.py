@@ -44,7 +44,7 @@ class Run:
         self.snapshot = _work_table(books, "snapshot", run_id)  # the source's rows, numbered
         self.source = _work_table(books, "source", run_id)  # the snapshot with only the source's columns
         self.flagged = _work_table(books, "flagged", run_id)  # observed cells that failed an expectation
-        self.removed = _work_table(books, "removed", run_id)  # in an incremental run, the keys that left the source
+        self.removed = _work_table(books, "removed", run_id)  # the keys of rows that have left the source
         self.estimates = _work_table(books, "estimates", run_id)  # one row for each row with gaps
         self.result = _work_table(books, "result", run_id)  # snapshot and estimates, joined
         self.filtered = _work_table(books, "filtered", run_id)  # the rows that GX is checking, if not all

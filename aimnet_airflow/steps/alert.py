@@ -19,8 +19,7 @@ def alert(run: Run, channels: Channels | None = None, url: str | None = None) ->
     """Returns the run's findings. If a channel fails, its alerts stay due and the others are still told."""
     record, ledger, channels = run.record, Ledger(run.books, run.shadow), channels or {}
     findings = all_findings(record)
-    explained = holding(record) or any(check.blocks for check in [*(record.validation or ()), *record.audit])
-    if not run.done and not explained:
+    if not run.done and not holding(record) and not any(finding.severity == "critical" for finding in findings):
         cause = run.stored("error") or "A task was killed or could not reach the warehouse; see its log."
         findings.insert(0, Finding(rule="run_failed", severity="critical", message=f"The run failed. {cause}"))
     if run.status != "superseded":

@@ -17,6 +17,7 @@ from aimnet_airflow.model.roles import Role
 from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.record import ModelChoice
 from aimnet_airflow.state.run import Run
+from aimnet_airflow.steps.reading import rare_rows
 from aimnet_airflow.steps.staleness import fingerprint, why_stale, why_unsafe, why_unusable
 
 if TYPE_CHECKING:
@@ -63,12 +64,13 @@ def open_version(run: Run, entry: Any) -> Stored:
         return Stored(f"version {entry.version} is damaged", entry)
 
 
-def review_current(run: Run, sample: Sample) -> Stored:
+def review_current(run: Run, sample: Sample, emptier: list[str]) -> Stored:
+    """Rows that lack an `emptier` column are left out, or its new gaps would pass for other columns' decline."""
     models = Models(run.books, run.shadow)
     stored = open_version(run, models.current())
     if stored.imputer:
         stored.unseen = ~np.isin(sample.ids, models.row_ids(stored.entry.version))
-        stored.quality = measure(stored.imputer, sample.rows[stored.unseen])
+        stored.quality = measure(stored.imputer, sample.rows[stored.unseen].dropna(subset=emptier))
         if not stored.entry.outdated:
             stored.reference = {name: Quality.model_validate(known) for name, known in stored.entry.quality.items()}
     elif stored.entry and stored.entry.pinned:
@@ -96,6 +98,8 @@ def choose(run: Run, stored: Stored, sample: Sample, progress: Progress) -> tupl
         )
     if old and stored.entry.pinned:
         return loaded("it is pinned")
+    if old and record.scope == "changes":  # A few changed rows would make a poor model.
+        return loaded("an incremental run keeps the model")
     # With a `needed` reason the old model must not fill these rows; with a `wanted` one it may if it is better.
     needed, wanted = _why_needed(run, stored, sample), None
     if old and not needed and not unwell:
@@ -133,10 +137,9 @@ def _why_needed(run: Run, stored: Stored, sample: Sample) -> str | None:
         return stored.reason
     if run.settings.retrain or stored.entry.outdated:
         return "`retrain` is set" if run.settings.retrain else "a change was accepted"
-    # The old model would be as confident as ever about a column that no longer behaves as it learnt.
-    for finding in run.record.findings or () if len(sample.rows) >= min(_PROBE_FROM, stored.entry.row_count) else ():
-        if finding.about_data and finding.rule not in ("row_count", "null_share"):
-            return f'"{finding.column}" has changed'
+    changed = [finding.column for finding in run.record.findings or () if finding.changes_column]
+    if changed and len(sample.rows) >= min(_PROBE_FROM, stored.entry.row_count):
+        return f'"{changed[0]}" has changed'
     return why_unsafe(stored.imputer, run.record, sample.rows, sample.roles)
 
 
@@ -153,6 +156,7 @@ def _fit(run: Run, sample: Sample, rows: Array, progress: Progress) -> tuple["Ai
         columns = run.record.repairable(sample.roles)
         jury = Jury.fit(frame, columns, fit)
         frame = frame.mask(jury.convict(frame, columns)[1].notna())
-    imputer = fit(frame[rows], progress)
+    rare = rare_rows(run, sample.rows, sample.roles)
+    imputer = fit(pd.concat([frame[rows], rare]) if len(rare) else frame[rows], progress)
     imputer.find_gates(sample.rows)  # On all rows: a group's only values may lie in the probe.
     return imputer, jury

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from aimnet_airflow.errors import TransientError
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.shadow.changes import NeedsWholeTable, find_changes
+from aimnet_airflow.shadow.slices import survey_slice
 from aimnet_airflow.state.books import Books, now
 from aimnet_airflow.state.record import Record
 from aimnet_airflow.state.run import ROW, Run, sweep
@@ -65,6 +66,10 @@ def _freeze(books: Books, record: Record, as_of: datetime, dag_id: str | None, i
             and {n for n, c in record.columns.items() if c.gaps} - set(changes.basis.gappy)
         ):
             raise NeedsWholeTable("there are gaps for the first time, and a model must learn from all rows")
+        if changes and record.rows > changes.at_most:
+            raise NeedsWholeTable("much of the table changed, and is to be compared with earlier whole runs")
+        if settings.where:
+            survey_slice(run, cleaned(warehouse, record))
         if changes and changes.removed:
             record.removed = warehouse.create_numbered(
                 run.removed, ROW, list(map(source.column, record.key)), changes.removed

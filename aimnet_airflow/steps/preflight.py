@@ -3,6 +3,7 @@
 from aimnet_airflow.checks.suite import suite_of
 from aimnet_airflow.errors import LimitError, SettingsError, WarehouseError
 from aimnet_airflow.model.roles import never_filled
+from aimnet_airflow.names import find_column
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.shadow.changes import check_incremental
 from aimnet_airflow.shadow.layout import read_layout, shadow_name
@@ -44,6 +45,8 @@ def inspect(warehouse: Warehouse, table: str, settings: Settings) -> Record:
             warehouse.execute(f"SELECT 1 FROM {cleaned(warehouse, record)} WHERE ({condition or 'true'}\n) LIMIT 0")
         except WarehouseError as error:
             raise SettingsError(f"{setting} is not a valid condition on {source.table}. {error}") from None
+    for column in (entry.partition(":")[2] for entry in settings.ignore_alerts if ":" in entry):
+        find_column(column.strip(), source.names, "ignore_alerts")
     suite_of(record)
     check_incremental(warehouse, record)
     books = Books(warehouse, settings.state_schema)

@@ -9,7 +9,9 @@ from aimnet_airflow.model.roles import Role, assign_roles
 from aimnet_airflow.model.sampling import sample_size
 from aimnet_airflow.state.record import Record
 from aimnet_airflow.state.run import ROW, ROW_COLUMN, ROW_SQL, Run
-from aimnet_airflow.warehouse.base import Column
+from aimnet_airflow.warehouse.base import Column, quote
+
+_RARE_COLUMNS = 20  # Each costs a pass over the snapshot.
 
 
 def model_columns(record: Record) -> list[Column]:
@@ -55,6 +57,22 @@ def spread_over(share: float) -> str:
     return (
         "true" if share >= 1 else f"({ROW_SQL} % 2147483648 * 2654435761) % 4294967296 < {int(share * 0.999 * 2**32)}"
     )
+
+
+def rare_rows(run: Run, sample: pd.DataFrame, roles: dict[Label, Role]) -> pd.DataFrame:
+    """A row for each category that the sample missed, so that a large table's rare values can be written too."""
+    names = [quote(str(name)) for name, role in roles.items() if role.fill and role.kind == "categorical"][
+        :_RARE_COLUMNS
+    ]
+    if len(sample) == run.record.rows or not names:
+        return sample[:0]
+    found: set[int] = set()
+    for name in names:
+        missed = f"GROUP BY {name} HAVING count({name}) > 0 AND count(*) FILTER (WHERE {sampled(run)}) = 0"
+        select = f"SELECT min({ROW_SQL}) FROM {run.snapshot.sql} {missed} ORDER BY count(*) DESC, 1"
+        found |= {row for (row,) in run.warehouse.query(f"{select} LIMIT {len(sample) // 20 // len(names)}")}
+    condition = f"{ROW_SQL} IN ({', '.join(map(str, found)) or 0})"
+    return without_flagged(run, read_rows(run, condition), condition)
 
 
 def roles_of(record: Record, sample: pd.DataFrame) -> dict[Label, Role]:

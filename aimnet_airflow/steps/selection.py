@@ -22,8 +22,8 @@ def cleaned(warehouse: Warehouse, record: Record) -> str:
     """The source with its markers as NULL, which is how every condition and expectation sees them."""
     columns = []
     for column in record.source.columns:
-        markers = [str(marker).strip() for marker in record.settings.missing_values.get(column.name, ())]
-        value = warehouse.without_markers(column, markers) if markers else column.sql
+        markers = [marker.strip() for marker in record.settings.missing_values.get(column.name, ())]
+        value = warehouse.unless(column, warehouse.is_marker(column, markers)) if markers else column.sql
         columns.append(f"{value} AS {column.sql}")
     return f"(SELECT {', '.join(columns)} FROM {record.source.table.sql}) AS {quote(record.source.table.name)}"
 

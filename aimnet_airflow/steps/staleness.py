@@ -92,7 +92,7 @@ def why_stale(
     qualities: list[tuple[str, Quality, Quality]],
 ) -> str | None:
     """Why a new model might do better. Profiles and qualities are today's, then those of the model's own run."""
-    if record.backfill or record.scope == "changes" or len(sample) < min(_FEW_ROWS, entry.row_count / 2):
+    if record.backfill or len(sample) < min(_FEW_ROWS, entry.row_count / 2):
         return None  # These rows would make a worse model than the one there is.
     for name, rate in imputer.unseen_rates(sample).items():
         # A column of many rare values always shows new ones; its values seen only once say how many.

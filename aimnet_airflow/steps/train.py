@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -13,15 +12,18 @@ from aimnet_airflow.alerts.history import read_baseline, save_stats
 from aimnet_airflow.alerts.hold import hold_back
 from aimnet_airflow.alerts.profile import Profile
 from aimnet_airflow.model.identity import row_ids
+from aimnet_airflow.names import mentions
 from aimnet_airflow.report.facts import save_model_facts
 from aimnet_airflow.shadow.layout import read_layout
 from aimnet_airflow.shadow.result import create_result, needs_estimates
 from aimnet_airflow.state.models import Models
-from aimnet_airflow.state.record import ModelChoice
+from aimnet_airflow.state.record import Finding, ModelChoice
 from aimnet_airflow.state.run import Run
 from aimnet_airflow.steps.choosing import Sample, Stored, choose, open_version, review_current
 from aimnet_airflow.steps.planning import plan_columns
 from aimnet_airflow.steps.reading import model_columns, read_rows, roles_of, sampled, without_flagged
+from aimnet_airflow.steps.staleness import why_unsafe
+from aimnet_airflow.steps.withholding import withheld_columns
 
 if TYPE_CHECKING:
     from aimnet_airflow.model.imputer import AimNetImputer
@@ -40,13 +42,20 @@ def train(run: Run, progress: Callable[[int, int], None] | None = None) -> Model
         if record.model and chosen and open_version(run, chosen).imputer:
             return record.model
         sample, layout = _sample(run), read_layout(run.books, record)
-        stored = review_current(run, sample) if record.rows else Stored()
+        found = list(rules.from_history(record, sample.profiles, read_baseline(run)))
+        emptier = [str(finding.column) for finding in found if finding.rule == "null_share"]
+        stored = review_current(run, sample, emptier) if record.rows else Stored()
         plan_columns(run.warehouse, record, layout, stored.imputer.roles_ if stored.imputer else sample.roles)
-        _apply_rules(run, sample, stored)
+        _apply_rules(run, sample, stored, found)
         imputer, choice = choose(run, stored, sample, progress)
         if imputer:
             plan_columns(run.warehouse, record, layout, imputer.roles_)
             _report(run, imputer, sample, stored)
+        if imputer and choice.action == "loaded":
+            unsafe = record.scope == "changes" and bool(why_unsafe(imputer, record, sample.rows, sample.roles))
+            record.withheld = withheld_columns(record, imputer, sample.rows, unsafe)
+        else:
+            record.withheld = {}
         with run.locked():
             run.hold()
             record.model = choice
@@ -67,7 +76,6 @@ def _sample(run: Run) -> Sample:
     raw = read_rows(run, sampled(run))
     rows = without_flagged(run, raw, sampled(run))
     roles = roles_of(run.record, rows)
-    named = {name for name in raw if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", run.settings.where or "")}
     profiles = {}
     for source, read in zip(run.record.source.columns, model_columns(run.record), strict=True):
         cells = (
@@ -77,18 +85,17 @@ def _sample(run: Run) -> Sample:
         )
         # Of an excluded column only the gaps were read.
         profiles[read.name] = (
-            Profile(values=0) if read.family == "other" else Profile.of(cells, roles[read.name], read.name in named)
+            Profile(values=0)
+            if read.family == "other"
+            else Profile.of(cells, roles[read.name], mentions(run.settings.where, read.name))
         )
     return Sample(rows, row_ids(raw), roles, profiles)
 
 
-def _apply_rules(run: Run, sample: Sample, stored: Stored) -> None:
+def _apply_rules(run: Run, sample: Sample, stored: Stored, found: list[Finding]) -> None:
     """Before any training, so that a run which is held back costs little and teaches nothing."""
     record = run.record
-    found = [
-        *rules.from_history(record, sample.profiles, read_baseline(run)),
-        *rules.from_model(stored.quality, stored.reference),
-    ]
+    found = [*found, *rules.from_model(stored.quality, stored.reference)]
     record.findings = [finding for finding in found if not record.ignores(finding)]
     for name, report in record.columns.items():
         report.quality = stored.quality.get(name)

@@ -14,6 +14,7 @@ from aimnet_airflow.errors import AimNetError
 
 Family = Literal["integer", "number", "text", "boolean", "datetime", "other"]
 NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+MOMENT = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9:.+Z-]+)?")
 FAR_SECONDS = 1e11  # Stands for a date that is present but no real moment, such as `infinity`.
 
 
@@ -67,6 +68,7 @@ class Description:
     identifiers: list[str] = field(default_factory=list)  # in a primary, unique or foreign key
     checks: list[tuple[str, list[str]]] = field(default_factory=list)  # each condition, and the columns that it reads
     row_security: bool = False
+    partition: bool = False  # its rows are also those of a parent table
 
     @property
     def names(self) -> list[str]:
@@ -202,8 +204,12 @@ class Warehouse(ABC):
         """Copy `select` into a scratch table whose indexed column `row` counts from 1. Returns the rows copied."""
 
     @abstractmethod
-    def without_markers(self, column: Column, markers: Sequence[str]) -> str:
-        """The column, NULL where its trimmed, lower-case text is a marker or its number equals one."""
+    def is_marker(self, column: Column, markers: Sequence[str]) -> str:
+        """The condition that a cell's trimmed, lower-case text is a marker, or that its number or moment equals one."""
+
+    @abstractmethod
+    def unless(self, column: Column, condition: str, other: str | None = None) -> str:
+        """The column; but where the condition holds, NULL or the column `other`. It compares as the column does."""
 
     @abstractmethod
     def from_estimate(self, column: Column, estimate: str) -> str:

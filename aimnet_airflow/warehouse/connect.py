@@ -30,6 +30,12 @@ def connect(url: str) -> Warehouse:
         raise unsupported(parsed.drivername)
     if "@" in f"{parsed.host}{parsed.database}{''.join(parsed.query)}":
         raise SettingsError("The database URL has more than one @. Write an @ in the password as %40.")
+    # The server would repeat a database's name or an option's value in its error.
+    echoed = [parsed.host, parsed.database, *(item for item in parsed.query.items() if item[0] != "password")]
+    if "password=" in str(echoed).lower():
+        raise SettingsError(
+            "The database URL has a password in the wrong place. Its options go as ?name=value&name=value"
+        )
     parsed = parsed.set(drivername=f"postgresql+{driver or 'psycopg2'}")
     dialect = sa.create_engine(parsed).dialect
     args, given = dialect.create_connect_args(parsed)

@@ -17,7 +17,17 @@ from aimnet_airflow.errors import AimNetError, SettingsError, TransientError, Wa
 from aimnet_airflow.model.values import MAX_CELL_LENGTH
 from aimnet_airflow.names import derive_name
 from aimnet_airflow.warehouse import postgres_catalogue as catalogue
-from aimnet_airflow.warehouse.base import NUMBER, Column, Description, Table, Warehouse, as_datetimes, literal, quote
+from aimnet_airflow.warehouse.base import (
+    MOMENT,
+    NUMBER,
+    Column,
+    Description,
+    Table,
+    Warehouse,
+    as_datetimes,
+    literal,
+    quote,
+)
 
 _ARROW = {
     "integer": pa.int64(),
@@ -132,13 +142,18 @@ class Postgres(Warehouse):
         self.execute(f"ANALYZE {table.sql} ({quote(row)})")
         return rows
 
-    def without_markers(self, column: Column, markers: Sequence[str]) -> str:
+    def is_marker(self, column: Column, markers: Sequence[str]) -> str:
         lowered = ", ".join(f"lower({literal(marker)})" for marker in markers)
         tests = [f"lower(btrim({column.sql}::text, E' \\t\\r\\n\\u00a0')) IN ({lowered})"]
         if column.family in ("integer", "number"):
             numbers = filter(NUMBER.fullmatch, markers)
             tests += [f"{column.sql}::numeric = {number}" for number in numbers]
-        return self.cast(f"CASE WHEN {' OR '.join(tests)} THEN NULL ELSE {column.sql} END", column)
+        if column.family == "datetime":
+            tests += [f"{column.sql} = {literal(moment)}" for moment in filter(MOMENT.fullmatch, markers)]
+        return " OR ".join(tests)
+
+    def unless(self, column: Column, condition: str, other: str | None = None) -> str:
+        return self.cast(f"CASE WHEN {condition} THEN {other or 'NULL'} ELSE {column.sql} END", column)
 
     def from_estimate(self, column: Column, estimate: str) -> str:
         return f"CAST({estimate}{'::numeric' if column.family in ('integer', 'number') else ''} AS {column.type})"

@@ -36,7 +36,11 @@ _COLUMNS = """
         SELECT attnum, array_agg(pg_get_expr(conbin, 0)) AS checks
         FROM types JOIN pg_constraint ON contypid = type AND contype = 'c' GROUP BY attnum
     )
-    SELECT attname, format_type(atttypid, atttypmod), format_type(type, modifier), typcategory::text, checks,
+    SELECT attname,
+           -- A gap, a marker and an unrepaired cell's original are NULL, which such a domain could not hold.
+           CASE WHEN a.attnum IN (SELECT d.attnum FROM types d JOIN pg_type ON oid = d.type WHERE typnotnull)
+                THEN format_type(type, modifier) ELSE format_type(atttypid, atttypmod) END,
+           format_type(type, modifier), typcategory::text, checks,
            CASE WHEN attcollation <> typcollation THEN 'COLLATE ' || attcollation::regcollation::text ELSE '' END
     FROM types JOIN pg_type t ON t.oid = type AND typtype <> 'd' LEFT JOIN checks USING (attnum)
     JOIN pg_attribute a ON attrelid = :oid AND a.attnum = types.attnum ORDER BY types.attnum"""
@@ -44,13 +48,20 @@ _CONSTRAINTS = """
     SELECT contype::text, pg_get_expr(conbin, conrelid), ARRAY(
         SELECT attname::text FROM unnest(conkey) WITH ORDINALITY AS k (number, place)
         JOIN pg_attribute ON attrelid = conrelid AND attnum = number ORDER BY place)
-    FROM pg_constraint WHERE conrelid = :oid ORDER BY conname"""
+    FROM pg_constraint WHERE conrelid = :oid
+    UNION ALL
+    SELECT 'u', NULL, ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY (indkey))
+    FROM pg_index WHERE indrelid = :oid AND indisunique AND indpred IS NULL
+    ORDER BY 1, 2, 3"""
 _ROW_SECURITY = """
     WITH RECURSIVE behind (relation) AS (
         SELECT CAST(:oid AS oid)
         UNION
-        SELECT refobjid FROM behind JOIN pg_rewrite r ON ev_class = relation
-        JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
+        SELECT under FROM behind JOIN (
+            SELECT ev_class, refobjid FROM pg_rewrite r JOIN pg_depend
+            ON classid = 'pg_rewrite'::regclass AND objid = r.oid AND refclassid = 'pg_class'::regclass
+            UNION ALL SELECT inhrelid, inhparent FROM pg_inherits
+        ) AS reads (above, under) ON above = relation
     )
     SELECT bool_or(relrowsecurity) FROM behind JOIN pg_class c ON c.oid = relation"""
 _INTEGER_BITS = {"smallint": 15, "integer": 31, "bigint": 63}
@@ -69,6 +80,7 @@ def describe(warehouse: Warehouse, table: Table) -> Description:
         limits += [f"CASE WHEN {fitting} THEN (SELECT {check} FROM {typed}) END" for check in checks or ()]
         columns.append(Column(name, declared, _family(base, category), collation, tuple(limits)))
     description = Description(table, columns, row_security=warehouse.value(_ROW_SECURITY, oid=oid))
+    description.partition = warehouse.value("SELECT relispartition FROM pg_class WHERE oid = :oid", oid=oid)
     for kind, check, names in warehouse.query(_CONSTRAINTS, oid=oid):
         if kind == "p":
             description.primary_key = names

@@ -14,6 +14,7 @@ from aimnet_airflow.errors import AimNetError, SettingsError, TransientError, Wa
 from aimnet_airflow.model.values import MAX_CELL_LENGTH
 from aimnet_airflow.warehouse.base import (
     FAR_SECONDS,
+    MOMENT,
     NUMBER,
     Column,
     Description,
@@ -76,9 +77,17 @@ class Sqlite(Warehouse):
     def describe(self, table: Table) -> Description:
         rows = self.query("SELECT name, type, pk FROM pragma_table_xinfo(:table) WHERE hidden <> 1", table=table.name)
         # ANY keeps values as they are only in a STRICT table; no type does so everywhere.
-        columns = [Column(n, "" if t.upper() == "ANY" else t, self._family(table, n, t.upper())) for n, t, _ in rows]
+        columns = [
+            Column(n, "" if t.upper() == "ANY" else t, self._family(table, n, t.upper()), self._collation(table, n))
+            for n, t, _ in rows
+        ]
         key = [name for name, _, place in sorted(rows, key=lambda row: row[2]) if place]
         return Description(table, columns, key, key + [n for (n,) in self.query(_UNIQUE, table=table.name) if n])
+
+    def _collation(self, table: Table, name: str) -> str:
+        # No pragma tells it, but a UNION drops repeats by the collation of its first part.
+        both = f"SELECT {quote(name)} FROM {table.sql} WHERE false UNION SELECT 'a' UNION SELECT 'A'"
+        return "COLLATE NOCASE" if self.value(f"SELECT count(*) FROM ({both})") == 1 else ""
 
     def _family(self, table: Table, name: str, declared: str) -> Family:
         if re.search("JSON|UUID|^TIME$", declared):
@@ -114,12 +123,18 @@ class Sqlite(Warehouse):
         self.create_scratch(table, [f"{quote(row)} INTEGER PRIMARY KEY", *(column.definition for column in columns)])
         return self.execute(f"INSERT INTO {table.sql} ({', '.join(c.sql for c in columns)}) {select}").rowcount
 
-    def without_markers(self, column: Column, markers: Sequence[str]) -> str:
+    def is_marker(self, column: Column, markers: Sequence[str]) -> str:
         lowered = ", ".join(f"lower({literal(marker)})" for marker in markers)
         tests = [f"lower(trim({column.sql}, char(32, 9, 13, 10, 160))) IN ({lowered})"]
         numbers = filter(NUMBER.fullmatch, markers)
         tests += [f"+{column.sql} = {number}" for number in numbers]
-        return f"CASE WHEN {' OR '.join(tests)} THEN NULL ELSE {column.sql} END"
+        moments = filter(MOMENT.fullmatch, markers)
+        return " OR ".join(tests + [f"datetime({column.sql}) = datetime({literal(moment)})" for moment in moments])
+
+    def unless(self, column: Column, condition: str, other: str | None = None) -> str:
+        # A subquery keeps the column's affinity, by which 1 equals '1'. CASE would lose it.
+        instead = f"UNION ALL SELECT {other} WHERE {condition}" if other else ""
+        return f"(SELECT {column.sql} WHERE ({condition}) IS NOT TRUE {instead}) {column.collation}"
 
     def from_estimate(self, column: Column, estimate: str) -> str:
         if column.family != "integer":

@@ -1,0 +1,53 @@
+"""Write the fixtures of a new format: `python tests/stored/write.py`. The old ones stay."""
+
+import gzip
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from servers import PostgresServer
+from tables import Database
+from test_stored import SETTINGS, source
+
+from aimnet_airflow import AimNetImputer
+from aimnet_airflow.model.storage import FORMAT_VERSION
+from aimnet_airflow.state.books import SCHEMA_VERSION
+
+HERE = Path(__file__).parent
+
+
+def history(db):
+    """Two runs, a model with its judges, and an open alert."""
+    db.create("orders", source())
+    db.run(**SETTINGS)
+    db.sql("UPDATE orders SET net = NULL WHERE order_id % 17 < 4")
+    db.run(**SETTINGS)
+
+
+imputer = AimNetImputer(config=SETTINGS["config"]).fit(source())
+imputer.save(HERE / f"model_{FORMAT_VERSION}.safetensors")
+result = imputer.impute(source())
+result.values.join(result.confidence, rsuffix="_confidence").to_csv(
+    HERE / f"model_{FORMAT_VERSION}.csv.gz", index=False
+)
+
+with tempfile.TemporaryDirectory() as folder:
+    sqlite3.connect(path := Path(folder, "warehouse.db")).close()
+    history(lite := Database(f"sqlite:///{path}"))
+    dump = "\n".join(sqlite3.connect(path).iterdump())
+    (HERE / f"sqlite_{SCHEMA_VERSION}.sql.gz").write_bytes(gzip.compress(dump.encode()))
+
+with PostgresServer() as server:
+    (pg := Database(server.url)).sql("CREATE SCHEMA sales")
+    history(pg)
+    dump = subprocess.check_output(
+        [Path(server.initdb).with_name("pg_dump"), "--inserts", "--no-owner", server.url], text=True
+    )
+    statements = "\n".join(
+        line for line in dump.splitlines() if not line.startswith(("\\", "--", "CREATE SCHEMA sales;"))
+    )
+    (HERE / f"postgres_{SCHEMA_VERSION}.sql.gz").write_bytes(gzip.compress(statements.encode()))
