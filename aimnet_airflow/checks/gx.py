@@ -57,6 +57,8 @@ class Checker:
             # GX spells out every column's type, and would fail all checks over one that SQLAlchemy does not know.
             engine.dialect.type_compiler_instance.visit_null = lambda *_, **__: "UNKNOWN"
             sa.event.listen(engine, "handle_error", self._remember)
+            # GX tries a failed query again several times, and each try could wait out the lock timeout.
+            sa.event.listen(engine, "before_cursor_execute", lambda *_: self.raise_transient())
 
     def _remember(self, context: sa.engine.ExceptionContext) -> None:
         self._errors.append(self._run.warehouse.translate(context.original_exception))
