@@ -19,9 +19,6 @@ ABLATIONS = {
     "No counts": "ours counts=0",
     "No attention": "ours attention=0",
     "No gated layer": "ours hidden=0",
-    "No bins": "ours bins=0",
-    "One head": "ours heads=1",
-    "None of those three": "ours hidden=0 bins=0 heads=1",
     "No copied gaps": "ours copy_gaps=0",
 }
 ABLATED = [

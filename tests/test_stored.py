@@ -16,7 +16,7 @@ from aimnet_airflow.model.storage import FORMAT_VERSION
 from aimnet_airflow.state.books import SCHEMA_VERSION
 
 STORED = Path(__file__).parent / "stored"
-SETTINGS = {"config": {"width": 8, "heads": 2, "steps": 200}, "repair": "currency", "max_model_age_days": 100_000}
+SETTINGS = {"config": {"width": 8, "steps": 200}, "repair": "currency", "max_model_age_days": 100_000}
 
 
 def source():
@@ -30,7 +30,7 @@ def source():
 def test_a_stored_model_gives_the_answers_that_it_gave(version):
     expected = pd.read_csv(STORED / f"model_{version}.csv.gz")
     result = AimNetImputer.load(STORED / f"model_{version}.safetensors").impute(source())
-    found = result.values.join(result.confidence, rsuffix="_confidence")
+    found = result.values.join(result.confidence.add_suffix("_confidence"))
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=0.011)
 
 

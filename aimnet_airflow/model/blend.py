@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from aimnet_airflow.model.arrays import Array
+from aimnet_airflow.model.formula import EXACT
 from aimnet_airflow.model.opinions import NumberOpinions
 from aimnet_airflow.model.solvers import minimise, weigh
 
@@ -28,25 +29,26 @@ class Blend:
             blend.trust[0, 0] = 100
         else:
             blend.trust = _fit_trust(cues.T.copy(), start.T.copy(), opinions.estimates.T - truth)
-        estimate, spread, cues = blend._mix(opinions)
+        estimate, spread, cues, _ = blend._mix(opinions)
         blend.stretch = _fit_stretch(cues, np.abs(estimate - truth) / spread)
         return blend
 
-    def __call__(self, opinions: NumberOpinions) -> tuple[Array, Array]:
-        """The estimate and its expected error."""
-        estimate, spread, cues = self._mix(opinions)
-        return estimate, spread * np.exp(weigh(cues, self.stretch).clip(-4, 4))
+    def __call__(self, opinions: NumberOpinions) -> tuple[Array, Array, Array]:
+        """The estimate, its expected error, and whether it rests on an identity."""
+        estimate, spread, cues, weights = self._mix(opinions)
+        exact = weigh(opinions.spreads < EXACT, weights) > 0.99
+        return estimate, spread * np.exp(weigh(cues, self.stretch).clip(-4, 4)), exact
 
     def _cues(self, opinions: NumberOpinions) -> Array:
         low, middle, high = self.span  # A correction is not carried past the cells that it was learnt on.
         return np.column_stack([np.ones(len(opinions.cues)), (opinions.cues.clip(low, high) - middle) / 2])
 
-    def _mix(self, opinions: NumberOpinions) -> tuple[Array, Array, Array]:
+    def _mix(self, opinions: NumberOpinions) -> tuple[Array, Array, Array, Array]:
         cues = self._cues(opinions)
         weights = softmax(_start(opinions) + weigh(cues[:, None], self.trust), 1)
         estimate = weigh(opinions.estimates, weights)
         own, dissent = (weigh(x**2, weights) for x in (opinions.spreads, opinions.estimates - estimate[:, None]))
-        return estimate, np.sqrt(own + dissent), np.column_stack([cues, dissent / (own + dissent)])
+        return estimate, np.sqrt(own + dissent), np.column_stack([cues, dissent / (own + dissent)]), weights
 
 
 def _start(opinions: NumberOpinions) -> Array:

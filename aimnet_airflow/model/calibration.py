@@ -7,11 +7,11 @@ from scipy.special import logit, softmax
 
 from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.blend import Blend
+from aimnet_airflow.model.formula import EXACT
 from aimnet_airflow.model.opinions import CategoryOpinions, NumberOpinions
 from aimnet_airflow.model.scale import Scale
 from aimnet_airflow.model.solvers import fit_choice, weigh
 
-_EXACT = 0.002  # An expected error under this share of the column's deviation marks an identity.
 _BAND_CELLS = 200
 _MAX_BANDS = 4
 _LEVELS = np.linspace(0, 1, 201)
@@ -97,7 +97,7 @@ class NumberCalibration:
         blend = Blend.fit(opinions[usual], scale.standardise(truth[usual]), mean_only)
         centre, spread, values, _ = cls._blended(blend, opinions, scale)
         n_bands = min(len(truth) // _BAND_CELLS, _MAX_BANDS)
-        edges = np.unique([_EXACT * scale.std, *np.sort(spread)[np.arange(1, n_bands) * len(truth) // max(n_bands, 1)]])
+        edges = np.unique([EXACT * scale.std, *np.sort(spread)[np.arange(1, n_bands) * len(truth) // max(n_bands, 1)]])
         bands, ratios, bounds = np.searchsorted(edges, spread), [], []
         for band in range(len(edges) + 1):
             seen = ((truth - centre) / spread)[bands == band]
@@ -114,8 +114,8 @@ class NumberCalibration:
 
     @staticmethod
     def _blended(blend: Blend, opinions: NumberOpinions, scale: Scale) -> tuple[Array, Array, Array, Array]:
-        z, spread = blend(opinions)
-        centre, exact = z * scale.std + scale.mean, spread < _EXACT
+        z, spread, exact = blend(opinions)
+        centre = z * scale.std + scale.mean
         # Held-out cells say nothing about a region where the column was never observed. Only an identity holds there.
         spread = np.where(exact, spread, spread + opinions.novelty**2 * np.maximum(np.hypot(1, z) - spread, 0))
         return centre, spread * scale.std, scale.plausible(centre, exact), exact

@@ -11,9 +11,7 @@ class Config(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     width: int = Field(gt=0)  # k, the size of an embedding
-    heads: int = Field(gt=0)
     attention: bool = True  # false weighs all context columns alike
-    bins: int = Field(ge=0)  # quantile bins of a number's embedding; 0 is the paper's linear, ReLU, linear
     hidden: int = Field(ge=0)  # width of each target's gated layer; 0 is none
     domain_size: int = Field(gt=1)  # D: a column with more values trains on this many candidates a cell
     dropout: float = Field(ge=0, lt=1)  # the share of context cells hidden in training
@@ -31,8 +29,6 @@ class Config(BaseModel):
 
 PAPER: dict[str, Any] = {
     "width": 64,
-    "heads": 1,
-    "bins": 0,
     "hidden": 0,
     "domain_size": 50,
     "dropout": 0.15,
@@ -51,8 +47,6 @@ def config_for(rows: int, columns: int, overrides: dict[str, Any]) -> Config:
     large = rows >= 3_000
     defaults = {
         "width": 32,
-        "heads": 4 if large else 2,
-        "bins": 32 if large else 4,
         "hidden": 32 if large else 0,
         "domain_size": 256,
         "dropout": 0.15,

@@ -74,7 +74,7 @@ class Encoding:
     groups: list[list[int]]  # positions in `numeric` of numbers that are also embedded together
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, roles: dict[Label, Role], bins: int, groups: list[list[Label]]) -> "Encoding":
+    def fit(cls, frame: pd.DataFrame, roles: dict[Label, Role], groups: list[list[Label]]) -> "Encoding":
         categorical, numeric = [], []
         for name, role in roles.items():
             column = frame[name]
@@ -82,10 +82,10 @@ class Encoding:
                 categorical.append(CategoryFeature(name, "value", categories))
             if role.kind == "numeric" or role.ordered:
                 continuous = role.declared and not pd.api.types.is_integer_dtype(column)
-                numeric.append(NumberFeature(name, "value", Scale.fit(as_numbers(column), bins, continuous)))
+                numeric.append(NumberFeature(name, "value", Scale.fit(as_numbers(column), continuous)))
             if role.kind == "datetime":
                 seconds = as_seconds(column)
-                numeric.append(NumberFeature(name, "trend", Scale.fit(seconds, bins, continuous=True)))
+                numeric.append(NumberFeature(name, "trend", Scale.fit(seconds, continuous=True)))
                 for part in _CALENDAR:
                     if len(categories := categories_of(_calendar(seconds, part))) > 1:
                         categorical.append(CategoryFeature(name, part, categories))

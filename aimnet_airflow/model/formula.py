@@ -7,6 +7,7 @@ import numpy as np
 from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.solvers import weigh
 
+EXACT = 0.002  # An error under this share of the column's deviation marks an identity.
 _MAX_TERMS = 16
 _CANDIDATES = 64
 _SEARCH_ROWS = 1_500
@@ -29,8 +30,8 @@ class Formula:
         """Estimate and expected error, from the terms' values and their own errors (zero where observed)."""
         terms = np.ix_(rows, self.terms)
         values, passed_on = z[terms], weigh(doubts[terms] ** 2, self.weights**2)
-        # Far from the data a rough line is worthless, while an exact sum stays nearly exact.
-        error = self.error * np.maximum(np.abs(values).max(1) / _FAR, 1) ** 4
+        # Far from the data a rough line is worthless, while an exact sum stays exact.
+        error = self.error * np.maximum(np.abs(values).max(1) / _FAR, 1) ** (0 if self.error < EXACT else 4)
         return weigh(values, self.weights) + self.intercept, np.sqrt(error**2 + passed_on)
 
 

@@ -105,7 +105,7 @@ class AimNetImputer:
         roles = roles or assign_roles(frame, options)
         config = config_for(len(frame), sum(role.kind != "unused" for role in roles.values()), options.config)
         with one_thread():
-            encoding = Encoding.fit(frame, roles, config.bins, options.groups)
+            encoding = Encoding.fit(frame, roles, options.groups)
             for feature in encoding.numeric:
                 feature.scale.tolerance = options.tolerance.get(feature.column, feature.scale.tolerance)
             model = None

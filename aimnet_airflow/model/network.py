@@ -26,19 +26,17 @@ class Inputs(NamedTuple):
 
     codes: Tensor  # [categorical features, B]
     z: Tensor  # [numeric features, B], standardised
-    rank: Tensor  # [numeric features, B], position among the quantile bins
     known: Tensor  # [F, B], 1 or 0
 
     @classmethod
     def of(cls, cells: Cells, encoding: Encoding, device: torch.device) -> "Inputs":
-        z, rank = np.zeros((2, len(encoding.numeric), len(cells)), np.float32)
+        z = np.zeros((len(encoding.numeric), len(cells)), np.float32)
         known = cells.known().T.copy()
         for i, feature in enumerate(encoding.numeric):
             scale, numbers = feature.scale, cells.numbers[:, i]
             usual = known[len(encoding.categorical) + i] = ~np.isnan(scale.usual(numbers))
             z[i] = np.where(usual, np.clip(scale.standardise(numbers), -_MAX_Z, _MAX_Z), 0)
-            rank[i] = np.where(usual, np.interp(numbers, scale.edges, np.arange(len(scale.edges))), 0)
-        arrays = np.maximum(cells.codes.T, 0, order="C"), z, rank, known.astype(np.float32)
+        arrays = np.maximum(cells.codes.T, 0, order="C"), z, known.astype(np.float32)
         return cls(*(torch.from_numpy(array).to(device) for array in arrays))
 
     def rows(self, index: Tensor) -> "Inputs":
@@ -64,11 +62,10 @@ def _mlp(n: int, d_in: int, d_hidden: int, d_out: int, gain: float = 1.0) -> nn.
 
 
 class Embeddings(nn.Module):
-    """Cells to unit vectors [F + groups, k, B], and which of those are known. An unknown cell's vector is zero."""
+    """Cells to unit vectors [F + groups, k, B]. An unknown cell's vector is zero."""
 
     offsets: Tensor
     familiar: Tensor
-    steps: Tensor
 
     def __init__(self, encoding: Encoding, config: Config) -> None:
         super().__init__()
@@ -76,12 +73,9 @@ class Embeddings(nn.Module):
         sizes = [len(feature.categories) for feature in encoding.categorical]
         self.members = encoding.groups
         self.categories = nn.Parameter(torch.randn(sum(sizes), k) * 0.3)
-        self.numbers = Linears(n_numbers, config.bins + 1, k) if config.bins else _mlp(n_numbers, 1, k, k)
-        if isinstance(self.numbers, Linears):
-            nn.init.normal_(self.numbers.bias)
+        self.numbers = _mlp(n_numbers, 1, k, k)
         self.groups = nn.ModuleList(_mlp(1, len(group), k, k) for group in self.members)
         self.register_buffer("offsets", torch.tensor(np.cumsum([0, *sizes])[:-1, None]), persistent=False)
-        self.register_buffer("steps", torch.arange(config.bins)[:, None].float(), persistent=False)
         # A category that training did not meet still has its random vector, so it must count as unknown.
         self.register_buffer("familiar", torch.ones(sum(sizes)))
 
@@ -90,20 +84,17 @@ class Embeddings(nn.Module):
         seen = np.bincount((codes + self.offsets[:, 0].cpu().numpy())[codes >= 0], minlength=len(self.familiar))
         self.familiar.copy_(torch.from_numpy(seen > 1))
 
-    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        codes, x = inputs.codes + self.offsets, inputs.z[:, None]
+    def forward(self, inputs: Inputs) -> Tensor:
+        codes = inputs.codes + self.offsets
         known_numbers = inputs.known[len(codes) :]
-        if len(self.steps):
-            # Not in the paper: a piecewise-linear encoding (Gorishniy et al., 2022) resolves fine detail.
-            x = torch.cat([x, (inputs.rank[:, None] - self.steps).clamp_(0, 1).sub_(0.5)], 1)
-        vectors = [functional.embedding(codes, self.categories).transpose(1, 2), self.numbers(x)]
+        vectors = [functional.embedding(codes, self.categories).transpose(1, 2), self.numbers(inputs.z[:, None])]
         known = [inputs.known[: len(codes)] * self.familiar[codes], known_numbers]
         for members, group in zip(self.members, self.groups, strict=True):
             vectors.append(group(inputs.z[members][None]))
             known.append(known_numbers[members].prod(0, keepdim=True))
         stacked, present = torch.cat(vectors), torch.cat(known)
         length = (stacked * stacked).sum(1, keepdim=True).add(1e-12).rsqrt()
-        return stacked * (length * present[:, None]), present
+        return stacked * (length * present[:, None])
 
 
 class CategoryHead(Linears):
@@ -138,8 +129,7 @@ class AimNet(nn.Module):
         own = encoding.own_features
         in_group = [own[:, np.add(group, len(encoding.categorical))].any(1) for group in encoding.groups]
         self.register_buffer("mask", torch.tensor(np.column_stack([own, *in_group])), persistent=False)
-        scores = torch.randn(config.heads, *self.mask.shape) * (config.heads > 1)
-        self.scores = nn.Parameter(scores * 0.6)
+        self.scores = nn.Parameter(torch.zeros(self.mask.shape))
         if config.hidden:
             self.gate = Linears(n_targets, k, 2 * config.hidden)
             self.merge = Linears(n_targets, config.hidden, k, gain=0.5)
@@ -164,20 +154,12 @@ class AimNet(nn.Module):
             head.bias[target - head.targets.start, : len(shares), 0] = torch.from_numpy(np.log(shares * len(shares)))
 
     def attention(self) -> Tensor:
-        """[heads, T, F + groups]. The weights depend on the target, not on the row."""
+        """[T, F + groups]. The weights depend on the target, not on the row."""
         return (self.scores * self.config.attention).masked_fill(self.mask, _OFF).softmax(-1) * ~self.mask
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Each target's context: [T, k, B]."""
-        vectors, known = self.embed(inputs)
-        weights = self.attention()
-        (heads, n_targets, _), (n_tokens, k, n_rows) = weights.shape, vectors.shape
-        context = torch.bmm(weights, vectors.view(n_tokens, heads, -1).transpose(0, 1))
-        context = context.view(heads, n_targets, k // heads, n_rows)
-        if heads > 1:
-            # Not in the paper: each head spreads its weight over the cells that the row has.
-            context = context * (math.sqrt(k) / (weights @ known + 0.1))[:, :, None]
-        context = context.transpose(0, 1).reshape(n_targets, k, n_rows)
+        context = torch.tensordot(self.attention(), self.embed(inputs), 1)
         if self.config.hidden:
             # Not in the paper: a gated residual layer, in which a target's context columns can interact.
             value, gate = self.gate(context).chunk(2, 1)

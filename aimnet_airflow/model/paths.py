@@ -82,8 +82,8 @@ class Paths:
         return table.groupby(level=0, sort=False).sum().T
 
     def _attention(self) -> Array:
-        """[targets, features], averaged over the heads. A group's weight is shared among its members."""
-        encoding, weights = self.encoding, self.network.attention().mean(0).cpu().double().numpy()
+        """[targets, features]. A group's weight is shared among its members."""
+        encoding, weights = self.encoding, self.network.attention().cpu().double().numpy()
         n_features = len(encoding.columns)
         for i, group in enumerate(encoding.groups):
             weights[:, np.add(group, len(encoding.categorical))] += weights[:, [n_features + i]] / len(group)

@@ -60,9 +60,14 @@ def _points(encoding: Encoding, cells: Cells, estimates: Array, spreads: Array) 
         z = scale.standardise(scale.usual(cells.numbers[:, i]))
         gaps = np.flatnonzero(np.isnan(z))
         z[gaps], spread = estimates[gaps, i], spreads[gaps, i]
-        places[split + i] = scale.place(z)
-        doubts[split + i, gaps] = np.maximum((scale.place(z[gaps] + spread) - scale.place(z[gaps] - spread)) / 2, 1e-3)
+        places[split + i] = _place(z)
+        doubts[split + i, gaps] = np.maximum((_place(z[gaps] + spread) - _place(z[gaps] - spread)) / 2, 1e-3)
     return Points(places, doubts)
+
+
+def _place(z: Array) -> Array:
+    """From -1 to 1, so that one far value does not outweigh the rest of its row."""
+    return np.tanh(z / 3)
 
 
 def _blocks(n: int, size: int) -> list[Array]:

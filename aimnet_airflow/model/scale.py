@@ -16,13 +16,14 @@ class Scale:
     std: float
     low: float  # the observed range, without wild values
     high: float
-    edges: Array  # quantiles, without repeats
+    median: float
+    bulk: float  # how far apart ordinary values lie; 0 if nearly all cells hold one of three values
     tolerance: float
     decimals: int | None
     support: Array | None  # the only values that occur, if the column keeps to a fixed list
 
     @classmethod
-    def fit(cls, numbers: Array, bins: int, continuous: bool) -> "Scale":
+    def fit(cls, numbers: Array, continuous: bool) -> "Scale":
         seen = np.sort(numbers[~np.isnan(numbers)])
         seen = seen if len(seen) else np.zeros(1)
         # A value far outside the bulk would otherwise set the spread, and flatten every other row.
@@ -38,12 +39,15 @@ class Scale:
         distinct, counts = np.unique(seen, return_counts=True)
         decimals = _decimals(distinct)
         fixed_list = not continuous and (counts == 1).sum() < 0.002 * len(seen) and len(distinct) <= 2_000
+        # Without repeats, so that a column of mostly zeros is measured by its other values too.
+        quantiles = np.unique(np.quantile(seen, np.linspace(0, 1, 33)))
         return cls(
             mean=float(seen.mean()),
             std=std,
             low=float(seen[0]),
             high=float(seen[-1]),
-            edges=np.unique(np.quantile(seen, np.linspace(0, 1, bins + 1))),
+            median=float(np.median(seen)),
+            bulk=float(np.ptp(np.quantile(quantiles, [0.25, 0.75]))) if len(quantiles) > 3 else 0.0,
             tolerance=tolerance / 4,
             decimals=None if continuous and decimals == 0 else decimals,
             support=distinct if fixed_list else None,
@@ -51,11 +55,6 @@ class Scale:
 
     def standardise(self, numbers: Array) -> Array:
         return (numbers - self.mean) / self.std
-
-    def place(self, z: Array) -> Array:
-        """From -1 to 1: mostly a standardised number's rank, with room left to tell apart the values in a tail."""
-        rank = np.interp(z, self.standardise(self.edges), np.linspace(-1, 1, len(self.edges)))
-        return 0.7 * rank + 0.3 * np.tanh(z / 3)
 
     def usual(self, numbers: Array) -> Array:
         """The numbers, with NaN for those so far outside the observed range that nothing is known about them."""

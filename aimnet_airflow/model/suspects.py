@@ -66,8 +66,8 @@ def judge(
             suspect &= ~right
         else:
             scale, truth, values = encoding.numeric[number].scale, cells.numbers[rows, number], found.values
-            right, middle = is_within(values, truth, scale), np.median(scale.edges)
-            loss, baseline = (np.minimum(np.abs(guess - truth) / scale.std, 2) for guess in (values, middle))
+            right = is_within(values, truth, scale)
+            loss, baseline = (np.minimum(np.abs(guess - truth) / scale.std, 2) for guess in (values, scale.median))
             suspect = ~right & _wrong_number(found, truth, scale) & model.scores[target].informative
         yield Verdicts(name, rows, values, found.confidence, right, loss.astype(float), baseline.astype(float), suspect)
 
@@ -114,6 +114,5 @@ def _wrong_number(found: Estimates, truth: Array, scale: Scale) -> Array:
     """Only where the row pins the number down. In a loosely predicted column, an extreme value is usually real."""
     assert found.low is not None and found.high is not None
     width = found.high - found.low
-    typical = np.subtract(*np.quantile(scale.edges, [0.75, 0.25]))
-    pinned = (found.confidence >= 0.95) & (width < 0.1 * typical) & (len(scale.edges) > 3)
+    pinned = (found.confidence >= 0.95) & (width < 0.1 * scale.bulk)
     return pinned & (np.abs(truth - found.values) > np.maximum(_WIDTHS * width, 2 * scale.tolerance))

@@ -34,6 +34,15 @@ def test_a_total_is_the_sum_of_its_parts(where):
     assert result.confidence["total"].min() > 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rounded_rate_holds_far_beyond_the_observed_range(seed):
+    net = np.random.default_rng(seed).uniform(5, 500, 1_000).round(2)
+    net[:3] = 900, 2_500, 40_000
+    truth = pd.DataFrame({"net": net, "tax": (0.19 * net).round(2)})
+    filled = AimNetImputer(seed=seed).fit_transform(hide(truth, ["tax"], truth.index < 3))
+    assert filled["tax"][:3].to_numpy() == pytest.approx(truth["tax"][:3].to_numpy(), rel=1e-3)
+
+
 def test_a_few_mistyped_totals_do_not_bend_the_sum():
     truth = invoices()
     gappy = hide(truth, ["total"], every_fifth(truth))

@@ -31,7 +31,7 @@ def history(db):
 imputer = AimNetImputer(config=SETTINGS["config"]).fit(source())
 imputer.save(HERE / f"model_{FORMAT_VERSION}.safetensors")
 result = imputer.impute(source())
-result.values.join(result.confidence, rsuffix="_confidence").to_csv(
+result.values.join(result.confidence.add_suffix("_confidence")).to_csv(
     HERE / f"model_{FORMAT_VERSION}.csv.gz", index=False
 )
 
