@@ -96,6 +96,13 @@ def systematic(frame: pd.DataFrame, target: str, causes: list[str], share: float
     return Case(frame, hidden)
 
 
+def band(frame: pd.DataFrame, target: str, cause: str, seed: int) -> Case:
+    """The target is hidden wherever its cause lies in one tenth of its range, as if a region did not report."""
+    start = np.random.default_rng(seed + 100).uniform(0.2, 0.7)
+    rows = frame[cause].rank(method="first", pct=True).between(start, start + 0.1)
+    return Case(frame, frame.notna() & (rows.to_numpy()[:, None] & (frame.columns == target)))
+
+
 def synthetic(kind: str, seed: int, sets: int = 1, classes: int = 50, rows: int = 5_000) -> pd.DataFrame:
     """`sets` independent targets y0, y1... each with its own causes. The paper names these and does not define them."""
     rng = np.random.default_rng(seed)
@@ -114,7 +121,6 @@ def synthetic(kind: str, seed: int, sets: int = 1, classes: int = 50, rows: int 
 
 
 def build(data: Path, name: str, seed: int) -> Case:
-    """The case with this name: `random/TABLE/SHARE`, `systematic/TARGET`, `together/TABLE/A+B` or `sets/N/CLASSES`."""
     match name.split("/"):
         case ["random", table, share]:
             return at_random(load(data, table), float(share), seed)
@@ -126,6 +132,8 @@ def build(data: Path, name: str, seed: int) -> Case:
         case ["systematic", target]:
             table, causes = RELATIONSHIPS[target]
             return systematic(load(data, table), target, causes, 0.2, seed)
+        case ["band", table, target, cause]:
+            return band(synthetic(table, seed) if table in SYNTHETIC else load(data, table), target, cause, seed)
         case ["sets", sets, classes]:
             frame = synthetic("kernel", seed, int(sets), int(classes))
             return together(frame, ["y0"], 0.2, seed)

@@ -12,6 +12,14 @@ TOGETHER = [
     "together/nypd/latitude+y_coord_cd+addr_pct_cd",
     "together/nypd/ky_cd+ofns_desc+pd_cd+pd_desc",
 ]
+BANDS = [
+    "band/nypd/addr_pct_cd/latitude",
+    "band/nypd/patrol_boro/longitude",
+    "band/chicago_taxi/pickup_community_area/pickup_centroid_latitude",
+    "band/kernel/y0/x0_0",
+    "band/chicago_taxi/trip_miles/fare",
+    "band/flights_sample/arr_delay/dep_delay",
+]
 ABLATIONS = {
     "Default": "ours",
     "No near rows": "ours near_rows=0",
@@ -53,6 +61,7 @@ SECTIONS = {
     "untuned": _runs(at_random(UNTUNED, 0.2), METHODS),
     "paper": _runs(_HARDER, ["ours", "paper"], seeds=3) + _runs(_HARDER, list(PEERS)),
     "systematic": _runs(SYSTEMATIC, METHODS),
+    "bands": _runs(BANDS, ["ours"], seeds=3),
     "together": _runs(TOGETHER, ["ours"]),
     "ablation": _runs(ABLATED, list(ABLATIONS.values())),
     "attention": _runs(ATTENTION, ["paper", "paper attention=0"]),

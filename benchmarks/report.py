@@ -104,20 +104,25 @@ def paper(results: Results) -> str:
 
 
 def systematic(results: Results) -> str:
-    ratios, rows = {metric: [] for metric in METRICS}, []
+    ratios = {metric: [] for metric in METRICS}
     for case, metric in results.metrics(plan.SYSTEMATIC):
         ours, theirs = (max(results.error(case, method, metric), _EXACT) for method in ("ours", "XGBoost"))
         ratios[metric].append(ours / theirs)
-        kind = "category" if metric == "accuracy" else "number"
-        rows.append(
-            [_name(case), *(results(case, "ours", f) for f in (f"{kind}_right", f"{kind}_confidence", "coverage"))]
-        )
     whole, categories, numbers = map(_geometric_mean, [ratios["accuracy"] + ratios["nrms"], *ratios.values()])
     return (
         f"{_quality(results, plan.SYSTEMATIC)}\n\nIn geometric mean our error is {whole:.2f} of XGBoost's: "
         f"{categories:.2f} for categories and {numbers:.2f} for numbers. Errors under {_EXACT} count as {_EXACT}.\n\n"
-        + _table(["Case", "Share right", "Mean confidence", "90% intervals cover"], rows)
+        + overconfidence(results, plan.SYSTEMATIC)
     )
+
+
+def overconfidence(results: Results, cases: list[str]) -> str:
+    rows = []
+    for case, metric in results.metrics(cases):
+        kind = "category" if metric == "accuracy" else "number"
+        figures = (results(case, "ours", f) for f in (f"{kind}_right", f"{kind}_confidence", "coverage"))
+        rows.append([": ".join(case.split("/")[1:3]), *figures])
+    return _table(["Case", "Share right", "Mean confidence", "90% intervals cover"], rows)
 
 
 def ablation(results: Results) -> str:
@@ -164,6 +169,7 @@ TABLES = {
     "untuned": lambda results: _random(results, UNTUNED),
     "paper": paper,
     "systematic": systematic,
+    "bands": lambda results: overconfidence(results, plan.BANDS),
     "together": lambda results: confidence(results, plan.TOGETHER),
     "ablation": ablation,
     "attention": attention,

@@ -17,6 +17,8 @@ _FEATURES = 16
 _LESSONS = 1_000
 _GRAIN = 0.005  # Places closer than this are as good as equal.
 _STRANGE = 2  # Voters e^2 times farther than is usual know nothing about a row.
+_IN_HOLE = 0.6  # the novelty of a row whose nearest rows all lack the target
+_SCOUTS = 200
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Metric:
     weights: Array  # in the search
     penalties: Array  # in the vote: [features, the three `differences`]
     reach: float = np.inf  # the remoteness that few stored rows exceed
+    holes: bool = False  # whether the target's gaps fill whole regions
 
     def search(self, stored: Points, queries: Points, own: Array) -> Array:
         """[queries, voters]: stored rows that have the target, other than each query's `own`."""
@@ -60,6 +63,13 @@ class Metric:
             distance += float(self.weights[i]) * differences[0]
         shares = softmax(scores.astype(np.float64), 1)
         return shares, ((shares * distance).sum(1) + 0.04) / (1.01 - self.blindness(queries))
+
+    def depth(self, stored: Points, queries: Points) -> Array:
+        """1 where all the nearest stored rows lack the target, and near 0 as soon as several have it."""
+        lacking = stored.doubts[self.target] > 0
+        everyone = stored.take(self.features, np.arange(len(lacking)))
+        share = lacking[nearest(everyone, queries, self.sizes, self.weights, _VOTERS)].mean(1)
+        return ((share - lacking.mean()) / (1 - lacking.mean())).clip(0) ** 8
 
     def blindness(self, queries: Points) -> Array:
         return weigh(queries.doubts.T > 0, self.weights)
@@ -106,6 +116,9 @@ class NearRows:
         found = metric.search(self.stored, queries, own)
         shares, remoteness = metric.vote(self.stored, queries, found)
         novelty = ((remoteness - metric.reach) / _STRANGE).clip(0, 1)
+        if metric.holes:
+            # Where rows are dense, a hole's rim is no farther than voters usually are, yet may hold other categories.
+            novelty = np.maximum(novelty, _IN_HOLE * metric.depth(self.stored, queries))
         return Voters(self.values[target][found], shares, remoteness, metric.blindness(queries), novelty)
 
 
@@ -120,7 +133,17 @@ def _learn(start: Metric, stored: Points, values: Array, lessons: Array) -> Metr
     features, weights = start.features[kept], weights[kept] / weights[kept].sum()
     metric = Metric(start.target, features, start.sizes[kept], weights, penalties[kept])
     metric.reach = float(np.quantile(metric.vote(stored, stored.take(features, lessons), rows)[1], 0.98))
+    metric.holes = values.dtype.kind == "i" and _has_holes(metric, stored)
     return metric
+
+
+def _has_holes(metric: Metric, stored: Points) -> bool:
+    """Whether more gaps lie wholly among other gaps than chance would put there."""
+    lacking = stored.doubts[metric.target] > 0
+    if lacking.sum() < _VOTERS:
+        return False
+    scouts = stored.take(metric.features, np.flatnonzero(lacking)[:_SCOUTS])
+    return bool((metric.depth(stored, scouts) == 1).mean() > 0.01 + 3 * lacking.mean() ** (_VOTERS - 1))
 
 
 def _fit_penalties(differences: Array, offered: Array, truth: Array) -> Array:

@@ -101,6 +101,19 @@ def test_confidence_falls_where_the_column_was_never_observed():
     assert truth["y"].between(result.low["y"], result.high["y"])[x > 8].mean() > 0.7
 
 
+def test_confidence_falls_in_a_hole_that_is_narrow_beside_the_tables_sparse_parts():
+    rng = np.random.default_rng(0)
+    town, country = rng.uniform(0, 1, (4_000, 2)), rng.uniform(-3, 4, (1_000, 2))
+    truth = pd.DataFrame(np.vstack([town, country]), columns=["x", "y"])
+    distances = np.square(truth.to_numpy()[:, None] - rng.uniform(0, 1, (60, 2))).sum(2)
+    truth["district"] = [f"d{i}" for i in distances.argmin(1)]
+    hole = truth["x"].between(0.3, 0.6)
+    gappy = hide(truth, ["district"], hole)
+    result = AimNetImputer(columns="district").fit(gappy).impute(gappy)
+    right = (result.values["district"] == truth["district"])[hole]
+    assert result.confidence["district"][hole].mean() == pytest.approx(right.mean(), abs=0.1)
+
+
 @pytest.mark.parametrize("n", [600, 5_000])
 def test_a_code_that_nothing_predicts_is_withheld_unless_named(n):
     truth = invoices(n).assign(bay=np.random.default_rng(1).choice([10, 20, 70], n))
