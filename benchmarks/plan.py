@@ -26,7 +26,7 @@ ABLATIONS = {
     "No formulas": "ours formulas=0",
     "No counts": "ours counts=0",
     "No attention": "ours attention=0",
-    "No gated layer": "ours hidden=0",
+    "No gates": "ours hidden=0",
     "No copied gaps": "ours copy_gaps=0",
 }
 ABLATED = [

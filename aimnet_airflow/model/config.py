@@ -12,7 +12,7 @@ class Config(BaseModel):
 
     width: int = Field(gt=0)  # k, the size of an embedding
     attention: bool = True  # false weighs all context columns alike
-    hidden: int = Field(ge=0)  # width of each target's gated layer; 0 is none
+    hidden: int = Field(ge=0)  # width of each numeric target's gated layer; 0 is no gates at all
     domain_size: int = Field(gt=1)  # D: a column with more values trains on this many candidates a cell
     dropout: float = Field(ge=0, lt=1)  # the share of context cells hidden in training
     copy_gaps: float = Field(ge=0, le=1)  # the share of training rows that get another row's pattern of gaps
@@ -55,7 +55,7 @@ def config_for(rows: int, columns: int, overrides: dict[str, Any]) -> Config:
         "last_steps": 0 if large else 40,
         "near_rows": min(50_000, 1_000_000 // max(columns, 1)),
         "batch": 128 if columns <= 100 else 48,
-        "learning_rate": 0.02 if large else 0.04,
+        "learning_rate": 0.04,
         "weight_decay": 0.01 if large else 0.1,
     }
     config = Config.model_validate(defaults | overrides)

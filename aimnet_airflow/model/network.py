@@ -122,7 +122,7 @@ class AimNet(nn.Module):
 
     def __init__(self, encoding: Encoding, config: Config) -> None:
         super().__init__()
-        k, n_targets, n_numbers = config.width, len(encoding.targets), encoding.n_number_targets
+        k, n_numbers = config.width, encoding.n_number_targets
         self.config = config
         self.n_category_targets = encoding.n_category_targets
         self.embed = Embeddings(encoding, config)
@@ -131,8 +131,9 @@ class AimNet(nn.Module):
         self.register_buffer("mask", torch.tensor(np.column_stack([own, *in_group])), persistent=False)
         self.scores = nn.Parameter(torch.zeros(self.mask.shape))
         if config.hidden:
-            self.gate = Linears(n_targets, k, 2 * config.hidden)
-            self.merge = Linears(n_targets, config.hidden, k, gain=0.5)
+            self.gate = Linears(n_numbers, k, 2 * config.hidden)
+            self.merge = Linears(n_numbers, config.hidden, k, gain=0.5)
+            self.sharpness = Linears(self.n_category_targets, k, 1, gain=0.1)
         self.category_heads = nn.ModuleList()
         sizes = [len(feature.categories) for feature in encoding.categorical[: self.n_category_targets]]
         for _, run in groupby(enumerate(sizes), lambda pair: self._shelf(*pair)):
@@ -160,11 +161,14 @@ class AimNet(nn.Module):
     def forward(self, inputs: Inputs) -> Tensor:
         """Each target's context: [T, k, B]."""
         context = torch.tensordot(self.attention(), self.embed(inputs), 1)
-        if self.config.hidden:
-            # Not in the paper: a gated residual layer, in which a target's context columns can interact.
-            value, gate = self.gate(context).chunk(2, 1)
-            context = context + self.merge(value * functional.silu(gate))
-        return context
+        if not self.config.hidden:
+            return context
+        # Not in the paper: gates, through which columns can multiply. A category gets only one, which makes it surer
+        # or less sure. A whole layer of them would bend its borders where no row shows them.
+        categories, numbers = context.tensor_split([self.n_category_targets])
+        value, gate = self.gate(numbers).chunk(2, 1)
+        sharpened = categories * (2 * self.sharpness(categories).sigmoid())
+        return torch.cat([sharpened, numbers + self.merge(value * functional.silu(gate))])
 
     def numbers(self, context: Tensor) -> tuple[Tensor, Tensor]:
         """The standardised estimate and the log of its expected error: both [numeric targets, B]."""
