@@ -137,8 +137,8 @@ def grid(*headings: str, right: tuple[str, ...] = ()) -> Table:
 
 
 def _reason(column: dict[str, Any]) -> str:
-    notes = [f"never present in some groups of {by}" for by in column["absent_by"]]
-    if column["unknown_rate"]:
+    notes = [f"never present in some groups of {', '.join(column['absent_by'])}"] if column["absent_by"] else []
+    if column["unknown_rate"] >= 0.0005:  # Less would be shown as 0.0%.
         notes.append(f"{column['unknown_rate']:.1%} unknown to the model")
     return "; ".join([column["reason"], *notes])
 

@@ -8,6 +8,7 @@ import numpy as np
 from aimnet_airflow.model.arrays import Array
 
 THRESHOLDS = (0.5, 0.8, 0.9, 0.99)
+_FEW_CELLS = 10  # "100% right" on fewer would promise what nothing shows.
 _SIGNIFICANT = 2.5
 _AGREEING = 3  # Both in standard errors.
 _BY_FITTING = 4  # The log-likelihood that calibration can gain on pure noise.
@@ -58,4 +59,5 @@ def _ranks(values: Array) -> Array:
 
 
 def _curve(right: Array, confidence: Array) -> list[float | None]:
-    return [_mean(right[confidence >= threshold]) for threshold in THRESHOLDS]
+    above = (right[confidence >= threshold] for threshold in THRESHOLDS)
+    return [_mean(cells) if len(cells) >= _FEW_CELLS else None for cells in above]

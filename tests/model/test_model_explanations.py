@@ -6,6 +6,7 @@ import pytest
 
 from aimnet_airflow import AimNetImputer
 from aimnet_airflow.errors import SettingsError
+from aimnet_airflow.model.scores import Score
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +75,9 @@ def test_a_wrong_cell_that_was_learnt_from_does_not_vouch_for_itself(fitted):
     assert city.runners_up.get(frame.loc[2, "city"], 0) < 0.05
     noise = estimates(imputer, frame)["noise"].values
     assert np.square(noise - frame["noise"]).mean() > 0.9 * frame["noise"].var()
+
+
+def test_no_accuracy_is_promised_at_a_confidence_that_few_held_out_cells_reach():
+    confidence = np.repeat([0.6, 0.85, 0.95], [100, 17, 3])
+    right = np.arange(120) % 2 == 0
+    assert Score.of_category(right, confidence, right, np.zeros(120)).right_at == [0.5, 0.5, None, None]
