@@ -85,8 +85,8 @@ def show_line(summary: dict[str, Any], screen: Console) -> None:
         return
     columns = summary["columns"]
     if summary["status"] == "dry_run":
-        names = ", ".join(name for name, c in columns.items() if c["gaps"] and c["role"] in ("numeric", "categorical"))
-        outcome = f"{summary['fillable_gaps']:,} gaps worth filling, in {names}" if names else "nothing to fill"
+        gaps = {name: count for name, count in summary["fillable_gaps"].items() if count}
+        outcome = f"{sum(gaps.values()):,} gaps worth filling, in {', '.join(gaps)}" if gaps else "nothing to fill"
     else:
         filled = sum(column["filled"] for column in columns.values())
         outcome = f"{filled:,} gaps filled in {summary['shadow']}, model {summary['model']['action']}"

@@ -30,6 +30,17 @@ def command(db, *arguments):
     return CliRunner().invoke(app, [*map(str, arguments), "--url", db.url])
 
 
+def test_a_dry_run_does_not_count_gaps_that_would_stay_as_not_applicable(db, tmp_path):
+    frame = orders()
+    frame["duty"] = frame["tax"].where((frame["country"] == "uk") & (frame["order_id"] % 5 > 0))
+    db.create("orders", frame)
+    (tmp_path / "all.yml").write_text("tables: {'*': {min_confidence: '0', only_where: {total: net < 0}}}")
+    plan = command(db, "run", "--config", tmp_path / "all.yml", "--dry-run").stdout
+    columns = db.run(only_where={"total": "net < 0"})["columns"]
+    assert columns["duty"]["withheld"]["not_applicable"] > columns["duty"]["filled"] > 0
+    assert f"{sum(c['filled'] for c in columns.values())} gaps worth filling, in currency, duty" in plan
+
+
 def test_one_file_drives_many_tables_and_one_failure_stops_no_other(db, tmp_path):
     for name in ("orders", "refunds", "broken", "tmp_load"):
         db.create(name, orders())

@@ -18,7 +18,10 @@ def listed(value: Any) -> Any:
 
 Column = str | int
 Columns = Annotated[list[Column], BeforeValidator(listed)]
-Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
+# Strict, or `true` would pass for 1. Text is read, since an Airflow Variable gives nothing else.
+Probability = Annotated[
+    float, Field(ge=0, le=1, strict=True), BeforeValidator(lambda v: float(v) if isinstance(v, str) else v)
+]
 OTHER_COLUMNS = "*"
 
 

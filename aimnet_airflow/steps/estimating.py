@@ -9,7 +9,7 @@ from aimnet_airflow.model.values import as_numbers
 from aimnet_airflow.shadow.result import estimate_column
 from aimnet_airflow.state.run import ROW, Run
 from aimnet_airflow.steps.reading import read_rows, without_flagged
-from aimnet_airflow.steps.selection import flags
+from aimnet_airflow.steps.selection import flags, pop_flags
 
 if TYPE_CHECKING:
     from aimnet_airflow.model.imputer import AimNetImputer
@@ -21,7 +21,7 @@ Parts = dict[str, pd.Series]  # one column's "value" and companions
 def estimate(run: Run, imputer: "AimNetImputer", jury: "Jury | None", condition: str) -> pd.DataFrame:
     record = run.record
     rows = read_rows(run, condition, flags(record))
-    holds = {name: rows.pop(f.name).to_numpy(bool) for name, f in zip(record.flag_columns, flags(record), strict=True)}
+    holds = pop_flags(record, rows)
     valid = without_flagged(run, rows, condition)
     convicted = jury.convict(valid, record.repairing) if jury else None
     result = imputer.impute(valid.mask(convicted[1].notna()) if convicted else valid)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aimnet_airflow.model.applicability import find_gates
+from aimnet_airflow.model.applicability import blocked, find_gates
 from aimnet_airflow.model.sampling import sample_size
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.shadow.layout import read_layout, shadow_columns
@@ -11,7 +11,7 @@ from aimnet_airflow.state.record import Record
 from aimnet_airflow.steps.planning import plan_columns
 from aimnet_airflow.steps.preflight import inspect
 from aimnet_airflow.steps.reading import model_columns, roles_of
-from aimnet_airflow.steps.selection import count_gaps, selection
+from aimnet_airflow.steps.selection import count_gaps, flags, pop_flags, selection
 from aimnet_airflow.warehouse.base import Warehouse
 
 _ROW_OVERHEAD = 36  # the row number or run id, its index entry and the row's pointer
@@ -24,12 +24,19 @@ def preview(warehouse: Warehouse, table: str, settings: Settings) -> tuple[Recor
     rows = f"({selection(warehouse, record, record.settings.where)}) AS selected"
     count_gaps(warehouse, record, rows)
     share = sample_size(len(record.source.columns)) / max(record.rows, 1)
-    sample = warehouse.read(model_columns(record), f"FROM {rows} WHERE {warehouse.random_share()} < {share}")
+    sampled = f"FROM {rows} WHERE {warehouse.random_share()} < {share}"
+    sample = warehouse.read([*model_columns(record), *flags(record)], sampled)
+    applies = pop_flags(record, sample)
     books, roles = Books(warehouse, settings.state_schema), roles_of(record, sample)
     layout = read_layout(books, record)
     plan_columns(warehouse, record, layout, roles)
     for name, gates in find_gates(sample, roles, [n for n in record.filling if not record.extrapolates(n)]).items():
         record.columns[str(name)].absent_by = [str(gate.by) for gate in gates]
+        applies[str(name)] = ~blocked(gates, sample)
+    fillable = {name: record.columns[name].gaps for name in record.filling}
+    for name in fillable.keys() & applies.keys():
+        if (gaps := sample[name].isna().to_numpy()).any():
+            fillable[name] = round(fillable[name] * applies[name][gaps].mean())
 
     creates = [] if books.exist() else [f"table {table}" for table in books.tables()]
     if layout is None:
@@ -41,5 +48,4 @@ def preview(warehouse: Warehouse, table: str, settings: Settings) -> tuple[Recor
     estimates = _GAP_BYTES * sum(record.columns[name].gaps for name in record.filling)
     # The snapshot and estimates last for the run; a replaced shadow holds its old rows too until they are vacuumed.
     disk = {"shadow": int(copy + estimates), "peak": int((copy + estimates) * (3 if layout else 2))}
-    fillable = sum(record.columns[name].gaps for name in record.filling)
     return record, {"fillable_gaps": fillable, "would_create": creates, "disk_bytes": disk}
