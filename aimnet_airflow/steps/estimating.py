@@ -8,8 +8,8 @@ import pandas as pd
 from aimnet_airflow.model.values import as_numbers
 from aimnet_airflow.shadow.result import estimate_column
 from aimnet_airflow.state.run import ROW, Run
-from aimnet_airflow.steps.reading import read_rows, without_flagged
-from aimnet_airflow.steps.selection import flags, pop_flags
+from aimnet_airflow.steps.reading import pop_flags, read_rows, without_flagged
+from aimnet_airflow.steps.selection import flags
 
 if TYPE_CHECKING:
     from aimnet_airflow.model.imputer import AimNetImputer

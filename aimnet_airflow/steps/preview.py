@@ -10,8 +10,8 @@ from aimnet_airflow.state.books import Books
 from aimnet_airflow.state.record import Record
 from aimnet_airflow.steps.planning import plan_columns
 from aimnet_airflow.steps.preflight import inspect
-from aimnet_airflow.steps.reading import model_columns, roles_of
-from aimnet_airflow.steps.selection import count_gaps, flags, pop_flags, selection
+from aimnet_airflow.steps.reading import model_columns, pop_flags, roles_of
+from aimnet_airflow.steps.selection import count_gaps, flags, selection
 from aimnet_airflow.warehouse.base import Warehouse
 
 _ROW_OVERHEAD = 36  # the row number or run id, its index entry and the row's pointer

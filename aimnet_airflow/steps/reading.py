@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pandas as pd
 
-from aimnet_airflow.model.arrays import Label
+from aimnet_airflow.model.arrays import Array, Label
 from aimnet_airflow.model.roles import Role, assign_roles
 from aimnet_airflow.model.sampling import sample_size
 from aimnet_airflow.state.record import Record
 from aimnet_airflow.state.run import ROW, ROW_COLUMN, ROW_SQL, Run
+from aimnet_airflow.steps.selection import flags
 from aimnet_airflow.warehouse.base import Column, quote
 
 _RARE_COLUMNS = 20  # Each costs a pass over the snapshot.
@@ -31,6 +32,11 @@ def read_rows(run: Run, condition: str, extra: list[Column] | None = None) -> pd
     columns = [ROW_COLUMN, *model_columns(run.record), *(extra or ())]
     frame = run.warehouse.read(columns, f"FROM {run.snapshot.sql} WHERE {condition}")
     return frame.set_axis(frame[ROW].to_numpy("int64")).drop(columns=ROW).sort_index()
+
+
+def pop_flags(record: Record, rows: pd.DataFrame) -> dict[str, Array]:
+    """Take the flags out of rows that were read with them, by the column that each speaks of."""
+    return {name: rows.pop(f.name).to_numpy(bool) for name, f in zip(record.flag_columns, flags(record), strict=True)}
 
 
 def without_flagged(run: Run, frame: pd.DataFrame, condition: str) -> pd.DataFrame:

@@ -1,8 +1,5 @@
 """The rows of the source that a run covers, in SQL."""
 
-import pandas as pd
-
-from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.state.record import ColumnReport, Record
 from aimnet_airflow.warehouse.base import Column, Warehouse, quote
 
@@ -10,11 +7,6 @@ from aimnet_airflow.warehouse.base import Column, Warehouse, quote
 def flags(record: Record) -> list[Column]:
     """For each column of `only_where`, the snapshot's column that says where its condition held."""
     return [Column(f"_aimnet_applies_{i}", "integer", "integer") for i in range(len(record.flag_columns))]
-
-
-def pop_flags(record: Record, rows: pd.DataFrame) -> dict[str, Array]:
-    """Take the flags out of rows that were read with them, by the column that each speaks of."""
-    return {name: rows.pop(f.name).to_numpy(bool) for name, f in zip(record.flag_columns, flags(record), strict=True)}
 
 
 def selection(warehouse: Warehouse, record: Record, condition: str | None) -> str:
