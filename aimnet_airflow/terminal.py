@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+_SHOWN_RULES = 10
+
 
 def console(**options: Any) -> Console:
     """Names from a table are text, never markup. A pipe or a log has no width to keep to."""
@@ -64,6 +66,15 @@ def show(summary: dict[str, Any], screen: Console) -> None:
         )
     screen.print(table)
     _show_thresholds(summary, screen)
+    if summary["rules"]:
+        more = (
+            f"; and {len(summary['rules']) - _SHOWN_RULES} more, in --json"
+            if len(summary["rules"]) > _SHOWN_RULES
+            else ""
+        )
+        screen.print(f"Filled rows obey: {'; '.join(summary['rules'][:_SHOWN_RULES])}{more}.")
+    for note in summary["notes"]:
+        screen.print(note, style="cyan", soft_wrap=True)
     for subject, checks in (("source", summary["validation"]), ("result", summary["audit"])):
         if checks:
             passed = sum(check["outcome"] == "passed" for check in checks)
@@ -90,6 +101,8 @@ def show_line(summary: dict[str, Any], screen: Console) -> None:
     else:
         filled = sum(column["filled"] for column in columns.values())
         outcome = f"{filled:,} gaps filled in {summary['shadow']}, model {summary['model']['action']}"
+    if summary["needs_review"]:
+        outcome += f"; {summary['needs_review']:,} NULLs await review"
     screen.print(f"{summary['source']}: {summary['rows']:,} rows, {outcome}", soft_wrap=True)
     show_alerts(summary["alerts"], screen)
 
@@ -137,22 +150,26 @@ def grid(*headings: str, right: tuple[str, ...] = ()) -> Table:
 
 
 def _reason(column: dict[str, Any]) -> str:
-    notes = [f"never present in some groups of {', '.join(column['absent_by'])}"] if column["absent_by"] else []
+    notes = [found["evidence"] for found in column["nulls"]]
     if column["unknown_rate"] >= 0.0005:  # Less would be shown as 0.0%.
         notes.append(f"{column['unknown_rate']:.1%} unknown to the model")
     return "; ".join([column["reason"], *notes])
 
 
 def _show_thresholds(summary: dict[str, Any], screen: Console) -> None:
-    columns = {name: column for name, column in summary["columns"].items() if column["at_confidence"]}
+    from aimnet_airflow.summary import estimated, right_means
+
+    columns = {
+        name: column for name, column in summary["columns"].items() if column["at_confidence"] and estimated(column)
+    }
     if not columns:
         return
     screen.print("With min_confidence: the share of gaps filled, and of held-out cells right")
-    table = grid("column", *next(iter(columns.values()))["at_confidence"])
+    table = grid("column", *next(iter(columns.values()))["at_confidence"], "right means")
     for name, column in columns.items():
         cells = []
         for point in column["at_confidence"].values():
             right = f", {point['accuracy']:.0%} right" if point["filled"] and point["accuracy"] is not None else ""
-            cells.append(f"{point['filled'] / column['gaps']:.0%}{right}")
-        table.add_row(name, *cells)
+            cells.append(f"{point['filled'] / estimated(column):.0%}{right}")
+        table.add_row(name, *cells, right_means(column["right_within"]))
     screen.print(table)

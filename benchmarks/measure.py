@@ -28,13 +28,14 @@ def measure(case: Case, method: str, seed: int) -> Figures:
         columns=list(gappy),
         numeric=numbers_of(gappy),
         categorical=categories_of(gappy),
-        extrapolate=True,
+        withhold=False,
+        estimate="mean",
         config=dict(override.split("=") for override in overrides),
     )
     start = time.perf_counter()
     result = imputer.fit(gappy).impute(gappy)
     seconds = time.perf_counter() - start
-    return {"seconds": seconds} | _quality(case, result.values) | _honesty(case, result, imputer.tolerance_)
+    return {"seconds": seconds} | _quality(case, result.values) | _honesty(case, result)
 
 
 def _at_hidden(case: Case, frame: pd.DataFrame, columns: list[str]) -> np.ndarray:
@@ -52,9 +53,9 @@ def _quality(case: Case, values: pd.DataFrame) -> Figures:
     return figures
 
 
-def _honesty(case: Case, result, tolerance: dict[str, float]) -> Figures:
+def _honesty(case: Case, result) -> Figures:
     truth, numbers, figures = case.truth, numbers_of(case.truth), {}
-    near = (result.values[numbers] - truth[numbers]).abs() <= pd.Series(tolerance, dtype=float)[numbers]
+    near = (result.values[numbers] - truth[numbers]).abs() <= result.tolerance[numbers] * (1 + 1e-9)
     for kind, columns, right in (("category", categories_of(truth), result.values == truth), ("number", numbers, near)):
         if len(confidence := _at_hidden(case, result.confidence, columns)):
             right = _at_hidden(case, right, columns)

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-
 from aimnet_airflow.model.applicability import blocked, find_gates
+
+from aimnet_airflow.model.features.roles import assign_roles
 from aimnet_airflow.model.options import Options
-from aimnet_airflow.model.roles import assign_roles
 
 RNG, N = np.random.default_rng(0), 2000
 

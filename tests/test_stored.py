@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from aimnet_airflow import AimNetImputer
 from aimnet_airflow.cli import app
-from aimnet_airflow.model.storage import FORMAT_VERSION
+from aimnet_airflow.model.format.container import FORMAT_VERSION
 from aimnet_airflow.state.books import SCHEMA_VERSION
 
 STORED = Path(__file__).parent / "stored"

@@ -10,6 +10,7 @@ from aimnet_airflow.state.books import Books
 from aimnet_airflow.state.run import Run
 
 WINDOW = 28
+_FULLEST_ROWS = 50  # Fewer rows may have no NULL by chance.
 
 
 @dataclass
@@ -27,6 +28,25 @@ class Baseline:
     row_counts: list[int] = field(default_factory=list)
     columns: dict[str, list[Stats]] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)  # in the last published run
+
+
+@dataclass
+class Fullest:
+    """The healthy run in which a column had the smallest share of NULLs."""
+
+    rows: int
+    null_share: float
+    profiles: dict[str, Profile]
+
+
+def fullest_run(books: Books, shadow: str, column: str) -> Fullest | None:
+    runs, stats = books.runs, books.column_stats
+    share = sa.cast(stats.c.gaps, sa.Float) / runs.c.row_count
+    select = sa.select(runs.c.run_id, runs.c.row_count, share).join(stats, stats.c.run_id == runs.c.run_id)
+    healthy = (runs.c.shadow == shadow) & (stats.c.column_name == column) & stats.c.healthy
+    large = (runs.c.scope != "changes") & (runs.c.row_count >= _FULLEST_ROWS)
+    found = books.warehouse.query(select.where(healthy & large).order_by(share, runs.c.run_id.desc()).limit(1))
+    return Fullest(found[0][1], float(found[0][2]), profiles_of(books, found[0][0])) if found else None
 
 
 def save_stats(run: Run, profiles: dict[str, Profile]) -> None:

@@ -7,11 +7,12 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from pydantic import BaseModel
 
-from aimnet_airflow.model.roles import Role
-from aimnet_airflow.model.values import as_numbers
+from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.features.values import as_numbers, as_text
 
 _LEVELS = np.linspace(0, 1, 101)
 _TOP = 200
+_OVERFLOWS = 1e150  # when it is squared
 _CALENDAR = r"(?i)(.*_)?(year|quarter|month|week|day|weekday|dow|hour)"
 MIN_VALUES = 20
 
@@ -19,6 +20,8 @@ MIN_VALUES = 20
 class Profile(BaseModel):
     values: int  # in the sample
     quantiles: list[float] = []
+    mean: float | None = None
+    deviation: float | None = None
     shares: dict[str, float] = {}  # of the commonest values
     steady: bool = True  # false for the calendar and for what the run is sliced by, which move by nature
     proven: bool = True  # false for ids and the like, which are compared only once they have been seen to keep still
@@ -35,11 +38,13 @@ class Profile(BaseModel):
             numbers = as_numbers(column)
             numbers = numbers[~np.isnan(numbers)]
             profile.quantiles = np.quantile(numbers, _LEVELS, method="inverted_cdf").tolist() if len(numbers) else []
+            if len(usual := numbers[~np.isin(numbers, role.markers) & (np.abs(numbers) < _OVERFLOWS)]):
+                profile.mean, profile.deviation = float(usual.mean()), float(usual.std())
         # Identifiers and free text have no distribution to speak of, and are not to be copied about.
         if role.kind == "categorical" or (role.kind == "unused" and column.nunique() <= _TOP // 10):
             shares = column.value_counts(normalize=True).head(_TOP)
             profile.shares = (
-                shares.set_axis(list(map(label, shares.index)))
+                shares.set_axis(list(map(as_text, shares.index)))
                 .groupby(level=0, sort=False)
                 .sum()
                 .astype(float)
@@ -79,7 +84,3 @@ def _is_calendar(column: pd.Series) -> bool:
         return False
     numbers = pd.Series(as_numbers(column)).dropna()
     return bool(((numbers % 1 == 0) & ((numbers <= 366) | numbers.between(1900, 299_912))).all())
-
-
-def label(value: object) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)[:100]

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from aimnet_airflow.alerts.history import Baseline, Stats
 from aimnet_airflow.alerts.profile import MIN_VALUES, Profile
-from aimnet_airflow.model.quality import Quality
+from aimnet_airflow.model.errors.quality import Quality
 from aimnet_airflow.state.record import Check, Finding, Record
 
 _MIN_SLICES = 3  # Slices differ by nature, and fewer than this cannot say by how much.

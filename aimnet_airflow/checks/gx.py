@@ -22,6 +22,15 @@ from aimnet_airflow.warehouse.base import Table
 
 _COUNTS_ONLY = {"result_format": "BASIC", "partial_unexpected_count": 0}
 _PAGE_ROWS = 250_000
+# By default GX counts a row that lacks only some of these columns as a violation, and it is those that we are to fill.
+_IGNORED_ROWS = {
+    "expect_multicolumn_sum_to_equal": "any_value_is_missing",
+    "expect_multicolumn_values_to_be_equal": "any_value_is_missing",
+    "expect_select_column_values_to_be_unique_within_record": "any_value_is_missing",
+    "expect_column_pair_values_a_to_be_greater_than_b": "either_value_is_missing",
+    "expect_column_pair_values_to_be_equal": "either_value_is_missing",
+    "expect_column_pair_values_to_be_in_set": "either_value_is_missing",
+}
 
 
 def build(expectation: Expectation) -> Any:
@@ -29,10 +38,11 @@ def build(expectation: Expectation) -> Any:
     known = list_registered_expectation_implementations()
     if expectation.type not in known:
         raise SettingsError(f'`expectations`: GX has no "{expectation.type}".{suggest(expectation.type, known)}')
+    kwargs = dict(expectation.kwargs)
+    if expectation.type in _IGNORED_ROWS:
+        kwargs.setdefault("ignore_row_if", _IGNORED_ROWS[expectation.type])
     try:
-        return ExpectationConfiguration(
-            expectation.type, dict(expectation.kwargs), severity=expectation.severity
-        ).to_domain_obj()
+        return ExpectationConfiguration(expectation.type, kwargs, severity=expectation.severity).to_domain_obj()
     except (ValueError, TypeError, gx.exceptions.GreatExpectationsError) as error:
         raise SettingsError(
             f"`expectations`: {expectation.type} is not valid: {' '.join(str(error).split())}"

@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from aimnet_airflow.cli import admin, run
+from aimnet_airflow.cli import admin, review, run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     run.run,
+    review.review,
     admin.status,
     admin.report,
     admin.accept,

@@ -4,13 +4,12 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from aimnet_airflow import terminal
-from aimnet_airflow.cli.shared import AsJson, Url, fail, open_url
+from aimnet_airflow.cli.shared import AsJson, Config, Dbt, Tables, Url, fail, open_url, read_plan
 from aimnet_airflow.errors import AimNetError, SettingsError
 from aimnet_airflow.privacy import guarded
 
@@ -23,9 +22,9 @@ Summary = dict[str, Any]
 
 def run(
     url: Url = None,
-    table: Annotated[str | None, typer.Option(help="A table or view, or a pattern such as 'sales.*'.")] = None,
-    config: Annotated[Path | None, typer.Option(help="A YAML file: one table's settings, or many tables.")] = None,
-    dbt: Annotated[Path | None, typer.Option(help="dbt's manifest.json: run the tables with meta.aimnet.")] = None,
+    table: Tables = None,
+    config: Config = None,
+    dbt: Dbt = None,
     where: Annotated[str | None, typer.Option(help="A SQL condition: replace only this slice.")] = None,
     as_of: Annotated[datetime | None, typer.Option(help="When the slice's period ended, if it is a backfill.")] = None,
     retrain: Annotated[bool, typer.Option("--retrain", help="Train even if the model still fits.")] = False,
@@ -40,13 +39,9 @@ def run(
     overrides = {name: value for name, value in given.items() if value is not None}
 
     def work() -> Summary:
-        from aimnet_airflow.fleet.plan import Plan, is_pattern
+        from aimnet_airflow.fleet.plan import is_pattern
 
-        plan = Plan.read(config, dbt)
-        if not table and not plan.entries and not plan.notes:
-            raise SettingsError(
-                "Give --table; or --config with `tables`; or --dbt, with `meta: {aimnet: true}` on a model."
-            )
+        plan = read_plan(table, config, dbt)
         with open_url(url) as warehouse:
             summaries, tables = [], plan.tables(warehouse, table)
             for note in plan.notes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,10 +11,14 @@ from aimnet_airflow.errors import AimNetError, SettingsError
 from aimnet_airflow.privacy import private
 
 if TYPE_CHECKING:
+    from aimnet_airflow.fleet.plan import Plan
     from aimnet_airflow.warehouse.base import Warehouse
 
 Url = Annotated[str | None, typer.Option(envvar="AIMNET_URL", help="postgresql://... or sqlite:////path/to/file.db")]
 Shadow = Annotated[str, typer.Option("--table", help="A source table, or its shadow.")]
+Tables = Annotated[str | None, typer.Option("--table", help="A table or view, or a pattern such as 'sales.*'.")]
+Config = Annotated[Path | None, typer.Option(help="A YAML file: one table's settings, or many tables.")]
+Dbt = Annotated[Path | None, typer.Option(help="dbt's manifest.json: the tables with meta.aimnet.")]
 StateSchema = Annotated[str, typer.Option(help="Where the bookkeeping is.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -24,6 +29,17 @@ def open_url(url: str | None) -> "Warehouse":
     if not url:
         raise SettingsError("Give --url, or set the environment variable AIMNET_URL.")
     return connect(url)
+
+
+def read_plan(table: str | None, config: Path | None, dbt: Path | None) -> "Plan":
+    from aimnet_airflow.fleet.plan import Plan
+
+    plan = Plan.read(config, dbt)
+    if not table and not plan.entries and not plan.notes:
+        raise SettingsError(
+            "Give --table; or --config with `tables`; or --dbt, with `meta: {aimnet: true}` on a model."
+        )
+    return plan
 
 
 def fail(message: str) -> typer.Exit:

@@ -15,7 +15,7 @@ from aimnet_airflow.state.books import Books
 from aimnet_airflow.warehouse.base import Table, Warehouse
 from aimnet_airflow.warehouse.lookup import RUN_COLUMN, find_table
 
-_SECTIONS = ("defaults", "tables", "skip", "dbt")
+SECTIONS = ("defaults", "tables", "skip", "dbt")
 
 
 def is_pattern(typed: str) -> bool:
@@ -36,18 +36,18 @@ class Plan:
     def read(cls, path: Path | None, manifest: Path | None = None) -> "Plan":
         """From a file for many tables, or from one table's flat settings, which become the defaults."""
         content, folder = (read_yaml(path), path.parent) if path else ({}, Path())
-        if not set(content) & set(_SECTIONS):
+        if not set(content) & set(SECTIONS):
             content = {"defaults": content}
-        for name in set(content) - set(_SECTIONS):
+        for name in set(content) - set(SECTIONS):
             raise SettingsError(
-                f'{path} has a section "{name}".{suggest(name, _SECTIONS) or " Put settings under `defaults`."}'
+                f'{path} has a section "{name}".{suggest(name, SECTIONS) or " Put settings under `defaults`."}'
             )
         skip = content.get("skip") or []
         plan = cls(_settings(content.get("defaults"), "defaults"), folder=folder)
         plan.skip = list(map(str, skip if isinstance(skip, list) else [skip]))
         if manifest := manifest or (content.get("dbt") and folder / str(content["dbt"])):
             plan.entries, plan.notes = read_manifest(manifest)
-        plan.entries += _entries(content.get("tables") or {})
+        plan.entries += entries_of(content.get("tables") or {})
         Settings.parse(plan.defaults | {"where": None})
         return plan
 
@@ -99,11 +99,11 @@ def _matches(pattern: str, table: Table) -> bool:
     return all(fnmatchcase(name, part) for name, part in zip(reversed(names), reversed(parts), strict=False))
 
 
-def _entries(tables: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+def entries_of(tables: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     """A mapping of names to settings; or a list of names, of such mappings, or of settings with a `table`."""
     if isinstance(tables, list):
         for item in tables:
-            yield from _entries(item)
+            yield from entries_of(item)
     elif not isinstance(tables, dict):
         yield str(tables), {}
     elif isinstance(tables.get("table"), str):

@@ -16,8 +16,10 @@ class Config(BaseModel):
     domain_size: int = Field(gt=1)  # D: a column with more values trains on this many candidates a cell
     dropout: float = Field(ge=0, lt=1)  # the share of context cells hidden in training
     copy_gaps: float = Field(ge=0, le=1)  # the share of training rows that get another row's pattern of gaps
+    scales: bool = True  # false learns every number on one linear scale, with no point masses
     formulas: bool = True
     counts: bool = True
+    rules: bool = True
     near_rows: int = Field(ge=0)  # how many rows the model stores to vote; 0 is none
     steps: int = Field(gt=0)
     epochs: int = Field(0, ge=0)  # unless `steps` is given, it grows to this many passes, within _MAX_STEPS
@@ -33,8 +35,10 @@ PAPER: dict[str, Any] = {
     "domain_size": 50,
     "dropout": 0.15,
     "copy_gaps": 0,
+    "scales": False,
     "formulas": False,
     "counts": False,
+    "rules": False,
     "near_rows": 0,
     "epochs": 20,
     "learning_rate": 0.03,

@@ -5,71 +5,82 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from aimnet_airflow.model.applicability import Gate, blocked
 from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.estimating import Estimates, estimate
+from aimnet_airflow.model.features.identity import draw_seeds
+from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.features.values import fits, put
 from aimnet_airflow.model.fitted import Model
+from aimnet_airflow.model.missingness.null_rules import NullRules
+from aimnet_airflow.model.missingness.verdicts import verdicts
 from aimnet_airflow.model.options import Options
-from aimnet_airflow.model.roles import Role
-from aimnet_airflow.model.values import fits, put
+from aimnet_airflow.model.statuses import STATUSES
 
-STATUSES = ("imputed", "low_confidence", "not_applicable", "rejected")
-IMPUTED, LOW_CONFIDENCE, NOT_APPLICABLE, REJECTED = range(len(STATUSES))
-_PURE_GUESS = 0.5
+IMPUTED, LOW_CONFIDENCE, NOT_APPLICABLE, NEEDS_REVIEW, REJECTED = range(len(STATUSES))
 _CHUNK_CELLS = 500_000
 
 
 @dataclass
 class Imputation:
-    """Frames shaped like the input. All but `values` are empty except at the gaps of the columns being filled."""
+    """Frames shaped like the input. All but `values` are empty except at the NULLs of the columns being filled."""
 
     values: pd.DataFrame
     status: pd.DataFrame  # one of STATUSES
     confidence: pd.DataFrame
     low: pd.DataFrame  # with `high`, a 90% interval; numbers only
     high: pd.DataFrame
+    tolerance: pd.DataFrame  # the distance within which a number counts as right
 
 
 def fill(
-    frame: pd.DataFrame, model: Model | None, roles: dict[Label, Role], gates: dict[Label, list[Gate]], options: Options
+    frame: pd.DataFrame,
+    model: Model | None,
+    roles: dict[Label, Role],
+    null_rules: NullRules,
+    options: Options,
+    withhold: bool,
+    draw: int,
+    gaps: Array | None,
 ) -> Imputation:
+    """`draw` numbers the set of draws. Without `withhold`, an estimate is written even if it breaks a row rule."""
     status = np.full(frame.shape, -1, np.int8, order="F")
-    estimates, confidence, low, high = (np.full(frame.shape, np.nan, order="F") for _ in range(4))
     for name, role in roles.items():
-        if (role.fill or role.named) and name in frame.columns:
-            # Until an estimate says otherwise: a named column that was empty in training gets none.
-            gaps, position = frame[name].isna().to_numpy(), frame.columns.get_loc(name)
-            status[gaps, position] = LOW_CONFIDENCE
-            if not options.extrapolates(name):
-                status[gaps & blocked(gates.get(name, []), frame), position] = NOT_APPLICABLE
-    confidence[status == LOW_CONFIDENCE] = 0
-    values = frame.copy()
+        if (role.fill or role.named) and name in frame.columns and (nulls := frame[name].isna().to_numpy()).any():
+            # A gap has low confidence until an estimate says otherwise: a named column that was empty in training gets none.
+            status[nulls, frame.columns.get_loc(name)] = np.select(
+                verdicts(null_rules, name, options, frame), [NOT_APPLICABLE, NEEDS_REVIEW], LOW_CONFIDENCE
+            )[nulls]
+    if gaps is not None:
+        status[gaps & (status >= 0)] = LOW_CONFIDENCE
+    values, measures = frame.copy(), np.full((4, *frame.shape[::-1]), np.nan).transpose(0, 2, 1)
+    measures[0][status == LOW_CONFIDENCE] = 0
     if model:
-        encoding = model.paths.encoding
-        positions = frame.columns.get_indexer(encoding.targets)
-        _estimate(frame, model, status[:, positions] == LOW_CONFIDENCE, positions, (estimates, confidence, low, high))
-        for target, (name, position) in enumerate(zip(encoding.targets, positions, strict=True)):
-            guessing = not (model.scores[target].informative or roles[name].named)
-            needed = max(options.confidence_needed(name), _PURE_GUESS if guessing else 0)
-            rows = np.flatnonzero(confidence[:, position] >= needed)
-            chosen = estimates[rows, position]
-            if target < encoding.n_category_targets:
-                chosen = np.array(encoding.categorical[target].categories, object)[chosen.astype(int)]
-            fitting = fits(frame[name], chosen)
-            status[rows, position] = np.where(fitting, IMPUTED, REJECTED)
-            if fitting.any():
-                values.isetitem(position, put(frame[name], rows[fitting], chosen[fitting]))
+        positions = frame.columns.get_indexer(model.encoding.targets)
+        wanted = status[:, positions] == LOW_CONFIDENCE
+        gappy = np.flatnonzero(wanted.any(1))
+        found = _estimate(model, frame.iloc[gappy], wanted[gappy], options, draw)
+        for target, position in enumerate(positions):
+            for measure, part in zip(measures, (found.confidence, found.low, found.high, found.tolerance), strict=True):
+                measure[gappy, position] = part[:, target]
+            kept = wanted[gappy, target] & ~(found.unsure[:, target] & withhold)
+            column, rows, chosen = frame.iloc[:, position], gappy[kept], found.values[kept, target]
+            if target < model.encoding.n_category_targets:
+                chosen = np.array(model.encoding.categorical[target].categories, object)[chosen.astype(int)]
+            allowed = fits(column, chosen) & ~(found.rejected[kept, target] & withhold)
+            status[rows, position] = np.where(allowed, IMPUTED, REJECTED)
+            if allowed.any():
+                values.isetitem(position, put(column, rows[allowed], chosen[allowed]))
     words = pd.array(STATUSES, "str")
     named = pd.DataFrame({i: words.take(codes, allow_fill=True) for i, codes in enumerate(status.T)}, frame.index)
-    measures = (pd.DataFrame(array, frame.index, frame.columns, copy=False) for array in (confidence, low, high))
-    return Imputation(values, named.set_axis(frame.columns, axis=1), *measures)
+    frames = (pd.DataFrame(measure, frame.index, frame.columns, copy=False) for measure in measures)
+    return Imputation(values, named.set_axis(frame.columns, axis=1), *frames)
 
 
-def _estimate(frame: pd.DataFrame, model: Model, wanted: Array, positions: Array, outputs: tuple[Array, ...]) -> None:
-    """Write each wanted cell's estimate, confidence, low and high into `outputs`, a bounded chunk at a time."""
-    gappy = np.flatnonzero(wanted.any(1))
-    size = max(_CHUNK_CELLS // len(model.paths.encoding.columns), 1_024)
-    for start in range(0, len(gappy), size):
-        chunk = gappy[start : start + size]
-        for target, rows, found in model.estimate(model.paths.encoding.encode(frame.iloc[chunk]), wanted[chunk]):
-            for output, part in zip(outputs, (found.values, found.confidence, found.low, found.high), strict=True):
-                output[chunk[rows], positions[target]] = np.nan if part is None else part
+def _estimate(model: Model, frame: pd.DataFrame, wanted: Array, options: Options, draw: int) -> Estimates:
+    """A bounded chunk of rows at a time."""
+    found, size = Estimates.empty(wanted.shape), max(_CHUNK_CELLS // len(model.encoding.columns), 1_024)
+    seeds = draw_seeds(frame, options.seed, draw) if options.estimate == "draw" else np.zeros(len(frame), np.uint64)
+    for start in range(0, len(frame), size):
+        chunk = np.arange(start, min(start + size, len(frame)))
+        found.put(chunk, estimate(model, frame.iloc[chunk], wanted[chunk], options, seeds[chunk]))
+    return found

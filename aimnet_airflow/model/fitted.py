@@ -1,117 +1,139 @@
-"""A trained model: the paths, and for each target their calibration and held-out score."""
+"""A trained model: the ensemble, each target's calibration, and the row rules."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from aimnet_airflow.model.arrays import Array
-from aimnet_airflow.model.calibration import CategoryCalibration, Confidence, Estimates, NumberCalibration, is_within
+from aimnet_airflow.model.calibration.blocks import BlockHoldout, Blocks
+from aimnet_airflow.model.calibration.calibrated import Answers, Calibrated, calibrate
+from aimnet_airflow.model.calibration.examiner import Examiner
+from aimnet_airflow.model.calibration.holdout import held_out_rows
+from aimnet_airflow.model.calibration.numbers import NumberCalibration
+from aimnet_airflow.model.calibration.scores import Marks, Score
 from aimnet_airflow.model.config import Config
-from aimnet_airflow.model.encoding import Cells, Encoding
-from aimnet_airflow.model.holdout import held_out_rows, questions
-from aimnet_airflow.model.opinions import CategoryOpinions, NumberOpinions, Opinions
-from aimnet_airflow.model.paths import Paths
+from aimnet_airflow.model.distributions import Distribution
+from aimnet_airflow.model.ensemble import N_CANDIDATES, Ensemble
+from aimnet_airflow.model.features.encoding import Cells, Encoding
+from aimnet_airflow.model.options import Options
+from aimnet_airflow.model.predictors.training import Progress
+from aimnet_airflow.model.rules.ruleset import RuleSet
 from aimnet_airflow.model.runtime import in_parallel
-from aimnet_airflow.model.scale import Scale
-from aimnet_airflow.model.scores import Score
-from aimnet_airflow.model.training import Progress
 
-_ENOUGH_TO_TELL = 500  # On fewer held-out cells, real skill may fail to show.
+
+@dataclass
+class Predicted:
+    """The distribution of some cells of one target."""
+
+    target: int
+    rows: Array
+    distribution: Distribution
+    informative: bool
 
 
 @dataclass
 class Model:
-    paths: Paths
-    categories: list[CategoryCalibration]
-    numbers: list[NumberCalibration]
-    scores: list[Score]
+    ensemble: Ensemble
+    scattered: list[Calibrated]  # for each target, on cells held out at random
+    in_blocks: dict[int, tuple[Blocks, Calibrated]]  # for the targets whose gaps come in blocks, on such cells
+    scores: list[Score]  # for each target, what to expect of the estimates that are written
+    rules: RuleSet
 
     @classmethod
-    def fit(cls, cells: Cells, encoding: Encoding, config: Config, seed: int, progress: Progress) -> "Model":
-        rng = np.random.default_rng(seed)
-        cells = cells[rng.permutation(len(cells))]
-        n_taught = len(cells) - held_out_rows(len(cells))
-        paths = Paths.fit(cells, n_taught, encoding, config, rng, progress)
-        hidden, asked, source, typical = questions(cells, n_taught, encoding, rng)
-        reading = paths.read(hidden, asked)
+    def fit(
+        cls,
+        cells: Cells,
+        gaps: Array,
+        holdouts: dict[int, BlockHoldout],
+        rules: RuleSet,
+        encoding: Encoding,
+        config: Config,
+        options: Options,
+        progress: Progress,
+    ) -> "Model":
+        """`gaps` ([rows, targets]) are the NULLs that held-out cells are to resemble."""
+        rng = np.random.default_rng(options.seed)
+        order = rng.permutation(len(cells))
+        cells, gaps, n_train = cells[order], gaps[order], len(cells) - held_out_rows(len(cells))
+        ensemble = Ensemble.fit(cells, n_train, encoding, config, rng, progress)
 
-        def calibrate(target: int) -> tuple[CategoryCalibration | NumberCalibration, Score]:
-            rows = np.flatnonzero(asked[:, target])
-            truth = cells[source[rows]]
-            opinions = paths.opinions(reading, target, rows, source[rows], truth.codes)
-            exam = paths, target, opinions[1:], truth.feature(encoding.target_features[target])[1:], typical[rows[1:]]
-            calibration, score = _calibrate(*exam, plain=False)
-            if not score.informative and score.cells >= _ENOUGH_TO_TELL:
-                return _calibrate(*exam, plain=True)
-            return calibration, score
+        def calibrate_all(answers: dict[int, Answers]) -> dict[int, tuple[Calibrated, Marks]]:
+            results = in_parallel(lambda target: calibrate(ensemble, target, answers[target], options), answers)
+            return dict(zip(answers, results, strict=True))
 
-        calibrations, scores = zip(*in_parallel(calibrate, range(len(encoding.targets))), strict=True)
+        examiner = Examiner(cells, gaps, rules, rng)
+        scattered = calibrate_all(examiner.ask_scattered(ensemble, n_train))
+        folds = {target: [fold[order] for fold in holdout.folds] for target, holdout in holdouts.items()}
+        in_blocks = calibrate_all(examiner.ask_in_blocks(ensemble, folds))
+        scores = []
+        for target, (calibrated, marks) in scattered.items():
+            if target in in_blocks:
+                marks = marks.mixed_with(in_blocks[target][1], holdouts[target].share)
+                calibrated = in_blocks[target][0] if holdouts[target].share > 0.5 else calibrated
+            scores.append(Score.of(calibrated.score.metric, marks, calibrated.score.informative))
         if config.last_steps:
-            paths.absorb(cells, rng)
-        split = encoding.n_category_targets
-        return cls(paths, list(calibrations[:split]), list(calibrations[split:]), list(scores))
+            ensemble.learn_from_all(cells, rng)
+        blocks = {target: (holdouts[target].blocks, calibrated) for target, (calibrated, _) in in_blocks.items()}
+        return cls(ensemble, [calibrated for calibrated, _ in scattered.values()], blocks, scores, rules)
 
-    def estimate(self, cells: Cells, wanted: Array) -> Iterator[tuple[int, Array, Estimates]]:
-        """For each target with `wanted` cells ([rows, targets]): its position, those rows, and their estimates.
+    @property
+    def encoding(self) -> Encoding:
+        return self.ensemble.encoding
+
+    def predict(
+        self, cells: Cells, wanted: Array, blocked: Array | None = None, n_candidates: int = N_CANDIDATES
+    ) -> list[Predicted]:
+        """The distributions of the `wanted` cells. That and `blocked`, the gaps that lie in blocks, are [rows, targets].
 
         A wanted cell that is observed is estimated as if it were a gap, and its row gives no vote or count.
         """
-        observed = (wanted & cells.known()[:, self.paths.encoding.target_features]).any(0)
-        yield from self._estimate(cells, wanted & ~observed, cells, np.full(len(cells), -1))
+        blocked = np.zeros_like(wanted) if blocked is None else blocked
+        observed = (wanted & cells.known()[:, self.encoding.target_features]).any(0)
+        found = self._predict(cells, wanted & ~observed, blocked, cells, np.full(len(cells), -1), n_candidates)
         for target in np.flatnonzero(observed).tolist():
             rows = np.flatnonzero(wanted[:, target])
-            yield target, rows, self.estimate_hiding(cells[rows], target, np.False_)
+            found.append(self.predict_hiding(cells[rows], target, np.False_))
+            found[-1].rows = rows
+        return found
 
-    def estimate_hiding(self, cells: Cells, target: int, hidden: Array | np.bool) -> Estimates:
+    def predict_hiding(self, cells: Cells, target: int, hidden: Array | np.bool, blocked: bool = False) -> Predicted:
         """One target in every row, with its own cell and the `hidden` ones ([rows, features]) out of sight."""
-        encoding = self.paths.encoding
+        encoding = self.encoding
         observed = cells.known()[:, encoding.target_features[target]]
         wanted = np.tile(np.arange(len(encoding.targets)) == target, (len(cells), 1))
-        shown = cells.hide(hidden | encoding.own_features[[target]])
-        return self._estimate(shown, wanted, cells, np.where(observed, self.paths.locate(cells), -1))[0][2]
+        shown, own = (
+            cells.hide(hidden | encoding.own_features[[target]]),
+            np.where(observed, self.ensemble.locate(cells), -1),
+        )
+        return self._predict(shown, wanted, wanted & blocked, cells, own, N_CANDIDATES)[0]
 
-    def _estimate(self, cells: Cells, wanted: Array, whole: Cells, own: Array) -> list[tuple[int, Array, Estimates]]:
+    def _predict(
+        self, cells: Cells, wanted: Array, blocked: Array, whole: Cells, own: Array, n_candidates: int
+    ) -> list[Predicted]:
         if not wanted.any():
             return []
-        reading = self.paths.read(cells, wanted)
+        forward = self.ensemble.aimnet.forward(cells, wanted)
 
-        def decide(target: int) -> tuple[int, Array, Estimates]:
+        def predict(target: int) -> list[Predicted]:
             rows = np.flatnonzero(wanted[:, target])
-            opinions = self.paths.opinions(reading, target, rows, own[rows], whole.codes[rows])
-            if isinstance(opinions, NumberOpinions):
-                number = target - len(self.categories)
-                return target, rows, self.numbers[number](opinions, self.paths.encoding.numeric[number].scale)
-            # With no skill shown, a value is no likelier than it is common, whatever noise the network has fitted.
-            limits = None if self.scores[target].informative else self.paths.frequencies[target]
-            return target, rows, self.categories[target](opinions, limits)
+            parts = [(self.scattered[target], ~blocked[rows, target])]
+            if target in self.in_blocks:
+                parts.append((self.in_blocks[target][1], blocked[rows, target]))
+            continuous = all(
+                isinstance(c.calibration, NumberCalibration) and not c.calibration.masses for c, _ in parts
+            )
+            evidence = self.ensemble.evidence(
+                forward, target, rows, own[rows], whole[rows], 0 if continuous else n_candidates
+            )
+            return [
+                Predicted(
+                    target,
+                    rows[cells],
+                    calibrated.distribution(self.ensemble, target, evidence[cells]),
+                    calibrated.score.informative,
+                )
+                for calibrated, cells in parts
+                if cells.any()
+            ]
 
-        return in_parallel(decide, np.flatnonzero(wanted.any(0)).tolist())
-
-
-def _calibrate(
-    paths: Paths, target: int, opinions: Opinions, truth: Array, scored: Array, plain: bool
-) -> tuple[CategoryCalibration | NumberCalibration, Score]:
-    """`plain` answers the mean or mode, whatever the paths say."""
-    if isinstance(opinions, CategoryOpinions):
-        category = CategoryCalibration.fit(opinions, truth, plain)
-        return category, _score_category(category(opinions[scored]), truth[scored], paths.frequencies[target])
-    scale = paths.encoding.numeric[target - paths.encoding.n_category_targets].scale
-    number = NumberCalibration.fit(opinions, truth, scale, plain)
-    return number, _score_number(number(opinions[scored], scale), truth[scored], scale)
-
-
-def _score_category(estimates: Estimates, truth: Array, frequencies: Array) -> Score:
-    right, usual = estimates.values == truth, frequencies[estimates.values]
-    # A value that was common by luck is right less often than its frequency says. Knowing that is no skill.
-    usual = np.minimum(usual, Confidence.fit(usual, right)(usual))
-    usual, sure = usual.clip(1e-6, 1 - 1e-6), estimates.confidence.clip(1e-6, 1 - 1e-6)
-    gain = np.log(np.where(right, sure / usual, (1 - sure) / (1 - usual)))
-    return Score.of_category(right, estimates.confidence, truth == frequencies.argmax(), gain)
-
-
-def _score_number(estimates: Estimates, truth: Array, scale: Scale) -> Score:
-    right, z = is_within(estimates.values, truth, scale), scale.standardise(scale.usual(truth))
-    # The baseline is rounded as the estimates are, or rounding alone would pass for skill.
-    mean = scale.standardise(scale.plausible(np.array([scale.mean]), np.array([False])))
-    return Score.of_number(scale.standardise(estimates.values) - z, mean - z, right, estimates.confidence)
+        return [part for parts in in_parallel(predict, np.flatnonzero(wanted.any(0)).tolist()) for part in parts]

@@ -2,48 +2,34 @@
 
 import inspect
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import cache
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import TypeAdapter
 
 from aimnet_airflow.errors import SettingsError
-from aimnet_airflow.model import storage
-from aimnet_airflow.model.applicability import Gate, find_gates
-from aimnet_airflow.model.arrays import Label
-from aimnet_airflow.model.config import PAPER, config_for
-from aimnet_airflow.model.encoding import Encoding
+from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.config import PAPER
 from aimnet_airflow.model.explanation import Explanation, explain
+from aimnet_airflow.model.features.markers import without_markers
+from aimnet_airflow.model.features.roles import Role, assign_roles, fillable
+from aimnet_airflow.model.features.sampling import training_rows
 from aimnet_airflow.model.filling import Imputation, fill
 from aimnet_airflow.model.fitted import Model
-from aimnet_airflow.model.options import Options
-from aimnet_airflow.model.roles import Role, assign_roles
+from aimnet_airflow.model.format import codec
+from aimnet_airflow.model.learning import learn
+from aimnet_airflow.model.missingness.null_rules import NullRules
+from aimnet_airflow.model.missingness.verdicts import find_null_rules, gaps_of
+from aimnet_airflow.model.options import OTHER_COLUMNS, Estimate, Options
+from aimnet_airflow.model.predictors.training import Progress
 from aimnet_airflow.model.runtime import one_thread
-from aimnet_airflow.model.sampling import training_rows
-from aimnet_airflow.model.training import Progress
+from aimnet_airflow.model.state import State
 from aimnet_airflow.names import suggest
 
 Names = Label | Iterable[Label]
-
-
-@dataclass
-class _State:
-    """All that is saved. Mappings are lists of pairs, because JSON would turn an integer label into text."""
-
-    options: Options
-    roles: list[tuple[Label, Role]]
-    gates: list[tuple[Label, list[Gate]]]
-    model: Model | None  # None if no column can be learnt
-
-
-@cache
-def _shape() -> TypeAdapter[_State]:
-    return TypeAdapter(_State)
 
 
 class AimNetImputer:
@@ -56,9 +42,12 @@ class AimNetImputer:
     :param extrapolate: Fill gaps also in groups where the column never has a value: True, or these columns.
     :param exclude: Columns that are neither filled nor used.
     :param min_confidence: Withhold estimates below this: one number, or one for each column.
-    :param tolerance: For each numeric column, how near the truth an estimate counts as right.
+    :param tolerance: For each numeric column, how near the truth an estimate counts as right: 0.5, or "10%".
     :param groups: Lists of numeric columns to embed together. Latitude and longitude are found by name.
     :param config: Overrides of the network's shape and budget; see `aimnet_airflow.model.config.Config`.
+    :param nulls: For a column or a pattern such as "wk*": "gap" fills all its NULLs, and "fact" none.
+    :param estimate: What is written: the "likely" value, the "mean", or a "draw".
+    :param withhold: False fills every NULL that can be filled at all, for a next step that takes no NaN.
     """
 
     def __init__(
@@ -70,9 +59,12 @@ class AimNetImputer:
         extrapolate: bool | Names = False,
         exclude: Names | None = None,
         min_confidence: float | Mapping[Label, float] | None = None,
-        tolerance: Mapping[Label, float] | None = None,
+        tolerance: Mapping[Label, float | str] | float | str | None = None,
         groups: Sequence[Sequence[Label]] | None = None,
         config: Mapping[str, Any] | None = None,
+        nulls: Mapping[Label, str] | None = None,
+        estimate: Estimate = "likely",
+        withhold: bool = True,
     ) -> None:
         self.seed = seed
         self.columns = columns
@@ -84,6 +76,9 @@ class AimNetImputer:
         self.tolerance = tolerance
         self.groups = groups
         self.config = config
+        self.nulls = nulls
+        self.estimate = estimate
+        self.withhold = withhold
 
     @classmethod
     def paper(cls, *args: Any, config: Mapping[str, Any] | None = None, **params: Any) -> Self:
@@ -96,36 +91,36 @@ class AimNetImputer:
         y: object = None,
         *,
         roles: dict[Label, Role] | None = None,
+        null_rules: NullRules | None = None,
         progress: Progress = None,
     ) -> Self:
-        """Learn every eligible column, with or without gaps. `roles` replaces the guesses, for who knows more."""
+        """Learn every eligible column, with or without gaps. `roles` and `null_rules` are for who knows more."""
         frame = _as_frame(frame)
         options = self._options(list(frame.columns))
         frame = frame.iloc[training_rows(frame, options.seed)]
+        if not self.withhold and options.columns is None:
+            options.columns = fillable(frame, options)
         roles = roles or assign_roles(frame, options)
-        config = config_for(len(frame), sum(role.kind != "unused" for role in roles.values()), options.config)
         with one_thread():
-            encoding = Encoding.fit(frame, roles, options.groups)
-            for feature in encoding.numeric:
-                feature.scale.tolerance = options.tolerance.get(feature.column, feature.scale.tolerance)
-            model = None
-            if encoding.targets:
-                model = Model.fit(encoding.encode(frame), encoding, config, options.seed, progress)
-            gates = find_gates(frame, roles, encoding.targets)
-        self._state = _State(options, list(roles.items()), list(gates.items()), model)
+            null_rules = find_null_rules(frame, roles) if null_rules is None else null_rules
+            model = learn(frame, roles, null_rules, options, progress)
+        self._state = State(self._parameters(list(roles)), roles, null_rules, model)
         return self
 
-    def impute(self, frame: pd.DataFrame) -> Imputation:
-        """The filled frame, with each gap's status, confidence and interval."""
-        frame, state = _as_frame(frame), self._fitted
-        for name, role in state.roles:
-            if name not in frame.columns and (role.kind != "unused" or name in self._gate_columns):
-                raise SettingsError(
-                    f'The model was fitted with a column "{name}", which this frame lacks.'
-                    f"{suggest(str(name), frame.columns) or ' Add it, even if empty, or fit again.'}"
-                )
-        with one_thread():
-            return fill(frame, state.model, self.roles_, self.gates_, self._options(list(self.roles_)))
+    def impute(self, frame: pd.DataFrame, *, gaps: pd.DataFrame | None = None) -> Imputation:
+        """The filled frame, with each gap's status, confidence, interval and tolerance.
+
+        `gaps`, of the frame's shape, is true at NULLs that are known to be gaps, such as wrong values that were removed.
+        """
+        known = None if gaps is None else gaps.to_numpy(bool)
+        return self._fill(self._as_fitted(frame), self._options(list(self.roles_)), gaps=known)
+
+    def sample(self, frame: pd.DataFrame, n: int = 5) -> list[pd.DataFrame]:
+        """`n` completed frames, each a joint draw of every row's gaps, for multiple imputation."""
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise SettingsError(f"`n` is the number of completed frames, a whole number from 1; got {n!r}.")
+        options = self._options(list(self.roles_)).model_copy(update={"estimate": "draw"})
+        return [self._fill(self._as_fitted(frame), options, draw).values for draw in range(n)]
 
     def transform(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The filled frame: same index, columns and dtypes. Withheld gaps stay gaps."""
@@ -136,40 +131,42 @@ class AimNetImputer:
 
     def explain(self, frame: pd.DataFrame, row_label: Hashable, column: Label) -> Explanation:
         """One cell's estimate, its runners-up and the columns behind it. An observed cell is taken for a gap."""
-        frame, model = _as_frame(frame), self.model_
-        if model is None or column not in model.paths.encoding.targets:
+        frame, model = self._as_fitted(frame), self.model_
+        if model is None or column not in model.encoding.targets:
             if role := self.roles_.get(column):
                 raise SettingsError(f'Column "{column}" is not filled ({role.reason}), so there is nothing to explain.')
             raise SettingsError(f'The model has no column "{column}".{suggest(str(column), self.roles_)}')
         row = frame.loc[[row_label]] if row_label in frame.index else frame.iloc[:0]
         if len(row) != 1:
             raise SettingsError(f"`row_label` must name one row of the frame, and names {len(row)}.")
-        status = self.impute(row).status[column].iloc[0]
+        status, options = self.impute(row).status[column].iloc[0], self._options(list(self.roles_))
+        gaps = np.column_stack([gaps_of(self.null_rules_, name, options, row) for name in model.encoding.targets])
         with one_thread():
-            return explain(model, row, model.paths.encoding.targets.index(column), None if pd.isna(status) else status)
+            return explain(
+                model, row, model.encoding.targets.index(column), gaps, options, None if pd.isna(status) else status
+            )
 
-    def find_gates(self, frame: pd.DataFrame) -> None:
-        """Judge on these rows, in place of the training rows, where each column applies."""
-        targets = self.model_.paths.encoding.targets if self.model_ else []
-        self._fitted.gates = list(find_gates(frame, self.roles_, targets).items())
+    def describe_tolerance(self, column: Label) -> str | None:
+        """How near the truth a number's estimate counts as right, in words; None for any other column."""
+        return self.model_.encoding.describe_tolerance(column) if self.model_ else None
 
     def unseen_rates(self, frame: pd.DataFrame) -> dict[Label, float]:
         """For each column in use, the share of its values that give no context: new categories, NaN, infinity."""
         if self.model_ is None:
             return {}
-        encoding = self.model_.paths.encoding
+        encoding = self.model_.encoding
+        frame = without_markers(frame, encoding.markers)
         known = pd.DataFrame(encoding.encode(frame).known().sum(0), encoding.columns).groupby(level=0, sort=False)
         return {name: float(1 - n / frame[name].count()) for name, n in known.max()[0].items() if frame[name].count()}
 
     def to_bytes(self) -> bytes:
-        state = self._fitted
-        state.options = self._options(list(self.roles_))
-        return storage.to_bytes(state, _shape())
+        self._fitted.parameters = self._parameters(list(self.roles_))
+        return codec.to_bytes(self._fitted)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        state = storage.from_bytes(data, _shape())
-        imputer = cls(**state.options.model_dump())
+        state = codec.from_bytes(data)
+        imputer = cls(**state.parameters)
         imputer._state = state
         return imputer
 
@@ -187,9 +184,14 @@ class AimNetImputer:
         return dict(self._fitted.roles)
 
     @property
-    def gates_(self) -> dict[Label, list[Gate]]:
-        """For each column, the groups of rows in which it was never present."""
-        return dict(self._fitted.gates)
+    def null_rules_(self) -> NullRules:
+        """For each column, the rules that make some of its NULLs facts or doubtful."""
+        return self._fitted.null_rules
+
+    @property
+    def rules_(self) -> list[str]:
+        """The row rules that filled rows obey, in words."""
+        return [rule.describe() for rule in self.model_.rules.rules] if self.model_ else []
 
     @property
     def model_(self) -> Model | None:
@@ -199,35 +201,63 @@ class AimNetImputer:
     def scores_(self) -> pd.DataFrame:
         """Each learnt column's quality on held-out cells, beside that of its mean or mode."""
         scores = [asdict(score) for score in self.model_.scores] if self.model_ else []
-        index = self.model_.paths.encoding.targets if self.model_ else []
+        index = self.model_.encoding.targets if self.model_ else []
         table = pd.DataFrame(scores, index, ["metric", "model", "baseline", "cells", "informative"])
         return table.loc[[name for name in self.roles_ if name in index]]
 
     @property
     def tolerance_(self) -> dict[Label, float]:
-        """For each numeric column, the distance that its confidence refers to."""
-        encoding = self.model_.paths.encoding if self.model_ else None
-        features = encoding.numeric[: encoding.n_number_targets] if encoding else []
-        return {feature.column: feature.scale.tolerance for feature in features}
+        """For each numeric column, the widest distance that its confidence refers to. `impute` gives each cell's."""
+        features = self.model_.encoding.numeric[: self.model_.encoding.n_number_targets] if self.model_ else []
+        return {f.column: float(f.scale.tolerance_at(np.maximum(-f.scale.low, f.scale.high)).max()) for f in features}
 
     @property
     def attention_(self) -> pd.DataFrame:
         """The weight that each target (rows) gives each context column (columns)."""
-        weights = self.model_.paths.attention() if self.model_ else pd.DataFrame()
+        weights = self.model_.ensemble.attention() if self.model_ else pd.DataFrame()
         return weights.loc[tuple([name for name in self.roles_ if name in axis] for axis in weights.axes)]
 
     @property
-    def _gate_columns(self) -> set[Label]:
-        return {gate.by for gates in self.gates_.values() for gate in gates}
-
-    @property
-    def _fitted(self) -> _State:
+    def _fitted(self) -> State:
         if not self.__sklearn_is_fitted__():
             raise AttributeError("This AimNetImputer is not fitted yet. Call fit() or AimNetImputer.load() first.")
         return self._state
 
+    def _parameters(self, columns: list[Label]) -> dict[str, Any]:
+        given = self.get_params()
+        return {"withhold": bool(given.pop("withhold"))} | Options.parse(given).for_columns(columns).model_dump()
+
     def _options(self, columns: list[Label]) -> Options:
-        return Options.parse(self.get_params()).for_columns(columns)
+        given = self._parameters(columns)
+        if not given.pop("withhold"):
+            given["nulls"] = {OTHER_COLUMNS: "gap"} | given["nulls"]
+        return Options.model_construct(**given)
+
+    def _fill(self, frame: pd.DataFrame, options: Options, draw: int = 0, gaps: Array | None = None) -> Imputation:
+        with one_thread():
+            return fill(frame, self.model_, self.roles_, self.null_rules_, options, self.withhold, draw, gaps)
+
+    def _as_fitted(self, data: Any) -> pd.DataFrame:
+        """The frame, if it has the columns that the model needs. An array's columns are told by position alone."""
+        frame, roles = _as_frame(data), self.roles_
+        by_position = not hasattr(data, "columns") or list(roles) == list(range(len(roles))) == list(
+            frame.columns[: len(roles)]
+        )
+        if by_position and frame.shape[1] != len(roles):
+            raise SettingsError(
+                f"The model was fitted on {len(roles)} columns, and this array has {frame.shape[1]}. "
+                "Give the same columns in the same order, or use frames with named columns."
+            )
+        if not hasattr(data, "columns"):
+            return frame.set_axis(list(roles), axis=1)
+        needed = {name for rules in self.null_rules_.values() for rule in rules for name in rule.columns}
+        for name, role in roles.items():
+            if name not in frame.columns and (role.kind != "unused" or name in needed):
+                raise SettingsError(
+                    f'The model was fitted with a column "{name}", which this frame lacks.'
+                    f"{suggest(str(name), frame.columns) or ' Add it, even if empty, or fit again.'}"
+                )
+        return frame
 
     # scikit-learn's estimator protocol, spelt out so that we need not depend on it.
 
@@ -245,8 +275,17 @@ class AimNetImputer:
         """The output is always a pandas frame."""
         return self
 
-    def get_feature_names_out(self, input_features: object = None) -> Any:
-        return np.array(list(self.roles_), object)
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Any:
+        """An earlier step that hands over an array gives its columns' names as `input_features`."""
+        if input_features is None:
+            return np.array([name if isinstance(name, str) else f"x{name}" for name in self.roles_], object)
+        if len(input_features) != self.n_features_in_:
+            raise ValueError(f"`input_features` must have {self.n_features_in_} names, and has {len(input_features)}.")
+        return np.array(input_features, object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.roles_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
@@ -260,8 +299,8 @@ class AimNetImputer:
 
 def _as_frame(data: Any) -> pd.DataFrame:
     frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
-    for name in frame.columns[frame.columns.duplicated()]:
-        raise SettingsError(f'The frame has two columns called "{name}". Rename one.')
+    if len(repeated := frame.columns[frame.columns.duplicated()]):
+        raise SettingsError(f'The frame has two columns called "{repeated[0]}". Rename one.')
     if not all(isinstance(name, str | int) for name in frame.columns):
         raise SettingsError("Column labels must be text or integers. Rename them, as by `frame.rename(columns=str)`.")
     return frame

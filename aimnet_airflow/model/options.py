@@ -1,10 +1,12 @@
 """The settings that the imputer and a warehouse run share, checked and matched to a table's columns."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, ClassVar, Self
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, field_validator
 
 from aimnet_airflow.errors import SettingsError
 from aimnet_airflow.model.config import config_for
@@ -22,7 +24,30 @@ Columns = Annotated[list[Column], BeforeValidator(listed)]
 Probability = Annotated[
     float, Field(ge=0, le=1, strict=True), BeforeValidator(lambda v: float(v) if isinstance(v, str) else v)
 ]
+Estimate = Literal["likely", "mean", "draw"]
+Verdict = Annotated[Literal["gap", "fact"], BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)]
 OTHER_COLUMNS = "*"
+_LEAST_CONFIDENCE = 0.2  # A value that is wrong four times in five is no estimate.
+_LEAST_WITHOUT_SKILL = 0.5  # where the rest of the row says nothing about the column
+
+
+def _tolerance(given: Any) -> float | str:
+    """A distance, or a share of the estimate such as "10%"."""
+    found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?|\d+\.)\s*(%?)\s*", str(given), re.IGNORECASE)
+    if not found or (found[2] and not float(found[1])):
+        raise ValueError('give a distance such as 0.5, or a share of the value such as "10%"')
+    return f"{float(found[1]):g}%" if found[2] else float(found[1])
+
+
+Tolerance = Annotated[Any, AfterValidator(_tolerance)]
+
+
+def _is_pattern(name: Column) -> bool:
+    return bool(re.search(r"[*?]", str(name)))
+
+
+def _matches(name: Column, pattern: Column) -> bool:
+    return fnmatchcase(str(name).casefold(), str(pattern).casefold().replace("[", "[[]"))
 
 
 class Options(BaseModel):
@@ -33,6 +58,7 @@ class Options(BaseModel):
         "numeric",
         "categorical",
         "extrapolate",
+        "nulls",
         "min_confidence",
         "tolerance",
         "groups",
@@ -43,8 +69,14 @@ class Options(BaseModel):
     numeric: Columns = []
     categorical: Columns = []
     extrapolate: StrictBool | Columns = False
+    nulls: Annotated[
+        dict[Column, Verdict], BeforeValidator(lambda v: {OTHER_COLUMNS: v} if isinstance(v, str) else v)
+    ] = {}
+    estimate: Estimate = "likely"
     min_confidence: Probability | dict[Column, Probability] = 0.0
-    tolerance: dict[Column, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}
+    tolerance: Annotated[
+        dict[Column, Tolerance], BeforeValidator(lambda v: v if isinstance(v, Mapping) else {OTHER_COLUMNS: v})
+    ] = {}
     groups: list[list[Column]] = []
     seed: int = Field(0, ge=0)
     config: dict[str, Any] = {}
@@ -75,10 +107,15 @@ class Options(BaseModel):
     def for_columns(self, known: Collection[Any]) -> Self:
         """A copy in which every column is spelt as the table spells it."""
 
+        def spelt_key(key: Column, setting: str) -> Column:
+            if key == OTHER_COLUMNS and setting in ("min_confidence", "tolerance", "nulls"):
+                return key
+            # A pattern may match nothing: the same settings can serve many tables.
+            return key if setting == "nulls" and _is_pattern(key) else find_column(key, known, setting)
+
         def spelt(value: Any, setting: str) -> Any:
             if isinstance(value, dict):
-                keep = (OTHER_COLUMNS,) if setting == "min_confidence" else ()
-                return {k if k in keep else find_column(k, known, setting): v for k, v in value.items()}
+                return {spelt_key(key, setting): inner for key, inner in value.items()}
             if isinstance(value, list):
                 return [spelt(v, setting) if isinstance(v, list) else find_column(v, known, setting) for v in value]
             return find_column(value, known, setting) if isinstance(value, str) else value
@@ -87,9 +124,29 @@ class Options(BaseModel):
         for first, second in (("columns", "exclude"), ("numeric", "categorical")):
             for name in set(getattr(options, first) or ()) & set(getattr(options, second)):
                 raise SettingsError(f'Column "{name}" is in both `{first}` and `{second}`. Remove it from one.')
+        for name in options.columns or ():
+            if options.nulls.get(name) == "fact":
+                raise SettingsError(f'Column "{name}" is in `columns`, and a fact in `nulls`. Remove it from one.')
         return options
 
+    def verdict_on(self, column: Column) -> str | None:
+        """What `nulls` says of the column. Its own name comes first, then the longest pattern that matches."""
+        if column in self.nulls:
+            return self.nulls[column]
+        matching = [pattern for pattern in self.nulls if _is_pattern(pattern) and _matches(column, pattern)]
+        # Of two as long, `fact` wins: it is the safe one, and a stored mapping may not keep its order.
+        verdict = min(((-len(str(pattern)), self.nulls[pattern]) for pattern in matching), default=(0, None))[1]
+        return None if verdict == "fact" and column in (self.columns or ()) else verdict
+
+    def least_confidence(self, column: Column, informative: bool) -> float:
+        """The confidence under which even the likeliest value is a guess, and nothing is written."""
+        if self.estimate == "draw" or column in (self.columns or ()):
+            return 0.0
+        return _LEAST_CONFIDENCE if informative else _LEAST_WITHOUT_SKILL
+
     def confidence_needed(self, column: Column) -> float:
+        if self.estimate == "draw":  # Withholding the unlikely draws would bend the shares that draws are for.
+            return 0.0
         if isinstance(self.min_confidence, dict):
             return self.min_confidence.get(column, self.min_confidence.get(OTHER_COLUMNS, 0.0))
         return self.min_confidence

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from threading import Lock
 from typing import TypeVar
 
 import torch
 from threadpoolctl import threadpool_limits
 
 _THREADS = 2
+_GENERATOR_LOCK = Lock()  # torch has one generator for all threads.
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -40,6 +42,6 @@ def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> li
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
+    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield

@@ -1,4 +1,4 @@
-"""Fit the few weights that stand on top of the paths."""
+"""Fit the few weights that stand on top of the predictors."""
 
 from collections.abc import Callable
 
@@ -16,6 +16,12 @@ def weigh(signals: Array, weights: Array) -> Array:
     for i in range(1, signals.shape[-1]):
         total += signals[..., i] * weights[..., i]
     return total
+
+
+def softmax(logits: Array, axis: int = -1) -> Array:
+    # scipy's own spends longer on checking its arguments than a small table does on the arithmetic.
+    powers = np.exp(logits - logits.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
 
 
 def minimise(

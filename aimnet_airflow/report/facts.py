@@ -1,12 +1,10 @@
 """What a report needs and only the run can see. It holds values from the table, so it stays in the warehouse."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from aimnet_airflow.alerts.profile import Profile, label
-from aimnet_airflow.model.applicability import Gate
-from aimnet_airflow.model.roles import Role
+from aimnet_airflow.alerts.profile import Profile
+from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.missingness.verdicts import in_force
 from aimnet_airflow.shadow.result import estimate_column
 from aimnet_airflow.state.run import Run
 from aimnet_airflow.steps.reading import model_columns, spread_over
@@ -24,21 +22,12 @@ def save_model_facts(run: Run, imputer: "AimNetImputer") -> None:
     targets = sorted(attention.index, key=lambda name: name not in run.record.filling)[:MAX_CHARTED]
     attention = attention.loc[attention.index.isin(targets)]
     attention = attention.loc[:, attention.columns.isin(attention.max().nlargest(MAX_CHARTED).index)]
-    groups = {
-        name: [_closed(gate) for gate in gates]
-        for name, gates in imputer.gates_.items()
-        if run.record.columns[str(name)].absent_by
-    }
-    run.save(report={"attention": attention.round(4).to_dict("split"), "groups": groups})
+    rules = {name: in_force(imputer.null_rules_, name, run.record.options) for name in run.record.filling}
+    nulls = {name: [rule.describe(with_values=True) for rule in found] for name, found in rules.items() if found}
+    run.save(report={"attention": attention.round(4).to_dict("split"), "nulls": nulls})
 
 
-def _closed(gate: Gate) -> dict[str, Any]:
-    names = ["NULL", "not NULL"] if gate.by_presence else list(map(label, gate.groups))
-    closed = [names[i] for i in np.flatnonzero(gate.closed[: len(names)])]
-    return {"by": gate.by, "values": closed[:20], "count": len(closed)}
-
-
-def imputed_profiles(run: Run) -> dict[str, Any]:
+def imputed_profiles(run: Run) -> dict[str, Profile]:
     """The distribution of the estimates, for the columns that have the most."""
     record, profiles = run.record, {}
     columns = {column.name: column for column in model_columns(record)}
@@ -49,5 +38,5 @@ def imputed_profiles(run: Run) -> dict[str, Any]:
             spread = spread_over(_ESTIMATES / filled)
             rest = f"FROM (SELECT {typed} FROM {run.estimates.sql} WHERE {value} IS NOT NULL AND {spread}) AS e"
             role = Role("numeric" if record.columns[name].role == "numeric" else "categorical", True, "")
-            profiles[name] = Profile.of(run.warehouse.read([columns[name]], rest)[name], role, False).model_dump()
+            profiles[name] = Profile.of(run.warehouse.read([columns[name]], rest)[name], role, False)
     return profiles

@@ -13,7 +13,7 @@ from aimnet_airflow.report import charts
 from aimnet_airflow.report.facts import MAX_CHARTED
 from aimnet_airflow.report.health import Health, verdict
 from aimnet_airflow.state.run import Run
-from aimnet_airflow.summary import quality_text, summarise
+from aimnet_airflow.summary import estimated, quality_text, right_means, summarise
 
 _TREND_RUNS = 60
 _templates = Environment(
@@ -24,6 +24,7 @@ _templates.filters |= {
     "share": "{:.0%}".format,
     "moment": "{:%Y-%m-%d %H:%M} UTC".format,
     "quality": quality_text,
+    "right_means": right_means,
 }
 
 
@@ -48,11 +49,13 @@ def render_report(run: Run, index_url: str | None = None) -> str:
         imputed, quality = facts.get("imputed", {}).get(name), run.record.columns[name].quality
         card = {
             "name": name,
-            "groups": facts.get("groups", {}).get(name, []),
+            "evidence": facts.get("nulls", {}).get(name) or [found["evidence"] for found in column["nulls"]],
+            "estimated": estimated(column),
+            "groups": facts.get("groups", {}).get(name, []),  # as runs of the first release stored their evidence
             "calibration_cells": quality and quality.cells,
         }
         card["distribution"] = imputed and name in observed and charts.distribution(observed[name], Profile(**imputed))
-        card["worked"] = column["repaired"] or column["withheld"].get("not_applicable", 0) < column["gaps"]
+        card["worked"] = column["repaired"] or card["estimated"]
         cards.append(column | card | {"calibration": quality and charts.calibration(quality.calibration)})
     history = alerts.select().where((alerts.c.shadow == run.shadow) & (alerts.c.first_run_id <= run.id))
     attention = facts.get("attention")

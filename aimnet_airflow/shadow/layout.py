@@ -17,10 +17,18 @@ from aimnet_airflow.warehouse.lookup import RUN_COLUMN, is_shadow
 log = logging.getLogger(__name__)
 
 COMPANIONS = {
-    "status": ("text", "NULL if {} was observed; else imputed, repaired, or why it was withheld."),
-    "confidence": ("double precision", "The probability that the estimate of {} is right."),
+    "status": (
+        "text",
+        "NULL if {} was observed; else imputed, repaired, or why it stays NULL: not_applicable (a fact), "
+        "needs_review (it may be one), low_confidence or rejected.",
+    ),
+    "confidence": (
+        "double precision",
+        "The probability that the estimate of {} is right: exactly, or for a number within its tolerance.",
+    ),
     "low": ("double precision", "The lower end of a 90% interval for {}."),
     "high": ("double precision", "The upper end of a 90% interval for {}."),
+    "tolerance": ("double precision", "How near the truth this row's estimate of {} counts as right."),
     "original": ("", "The source's value of {}, where it was replaced."),  # It has the column's own type.
 }
 

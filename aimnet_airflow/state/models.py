@@ -11,11 +11,11 @@ from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.state.books import Books, now
 
 if TYPE_CHECKING:
+    from aimnet_airflow.model.errors.detector import ErrorDetector
     from aimnet_airflow.model.imputer import AimNetImputer
-    from aimnet_airflow.model.jury import Jury
 
-_JUDGES = ("first_judge", "second_judge")
-_LARGE = ("data", "row_ids", *_JUDGES)
+_FOLD_MODELS = ("first_judge", "second_judge")
+_LARGE = ("data", "row_ids", *_FOLD_MODELS)
 
 
 class Models:
@@ -50,10 +50,10 @@ class Models:
                 f"Model version {version} of {self._shadow} is missing or damaged. Clear the train task to replace it."
             ) from None
 
-    def load_jury(self, version: int) -> "Jury":
-        from aimnet_airflow.model.jury import Jury
+    def load_detector(self, version: int) -> "ErrorDetector":
+        from aimnet_airflow.model.errors.detector import ErrorDetector
 
-        return Jury([self.load(version, part) for part in _JUDGES])
+        return ErrorDetector([self.load(version, part) for part in _FOLD_MODELS])
 
     def row_ids(self, version: int) -> Array:
         """Of the rows that the version learnt from."""
@@ -63,13 +63,18 @@ class Models:
     def _part(self, version: int, part: str) -> bytes:
         return self._warehouse.value(sa.select(self._books.models.c[part]).where(self._is(version))) or b""
 
-    def add(self, imputer: "AimNetImputer", jury: "Jury | None", row_ids: Array, facts: Mapping[str, Any]) -> int:
+    def add(
+        self, imputer: "AimNetImputer", detector: "ErrorDetector | None", row_ids: Array, facts: Mapping[str, Any]
+    ) -> int:
         """Store a new version. It becomes current only when its run publishes."""
         models = self._books.models
         entry = {**facts, "shadow": self._shadow, "trained_at": now(), "outdated": False, "data": imputer.to_bytes()}
         entry["filled_columns"] = [name for name, role in imputer.roles_.items() if role.fill]
         entry["row_ids"] = row_ids.astype("<u4").tobytes()
-        entry |= {part: judge.to_bytes() for part, judge in zip(_JUDGES, jury.judges if jury else (), strict=False)}
+        entry |= {
+            part: fold.to_bytes()
+            for part, fold in zip(_FOLD_MODELS, detector.fold_models if detector else (), strict=False)
+        }
         with self._warehouse.transaction(lock=f"models {self._shadow}"):
             last = self._warehouse.value(
                 sa.select(sa.func.max(models.c.version)).where(models.c.shadow == self._shadow)

@@ -5,9 +5,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from aimnet_airflow.model.arrays import Label
-from aimnet_airflow.model.quality import Quality
-from aimnet_airflow.model.roles import Role
-from aimnet_airflow.model.scores import Score
+from aimnet_airflow.model.calibration.scores import Score
+from aimnet_airflow.model.errors.quality import Quality
+from aimnet_airflow.model.features.roles import Role
 from aimnet_airflow.settings import DATA_RULES, Settings
 from aimnet_airflow.warehouse.base import Description, Table
 
@@ -62,6 +62,13 @@ class Finding(BaseModel):
         return self.about_data and self.rule not in ("row_count", "null_share")
 
 
+class NullEvidence(BaseModel):
+    """Why some of a column's NULLs are not filled. It holds no value from the table."""
+
+    verdict: Literal["fact", "doubtful"]
+    evidence: str
+
+
 class ColumnReport(BaseModel):
     role: str = ""
     reason: str = ""
@@ -69,12 +76,19 @@ class ColumnReport(BaseModel):
     filled: int = 0
     repaired: int = 0
     withheld: dict[str, int] = {}
-    companions: dict[str, str] = {}  # "status", "confidence", "low", "high", "original": their names in the shadow
+    companions: dict[
+        str, str
+    ] = {}  # "status", "confidence", "low", "high", "tolerance", "original": their names in the shadow
     score: Score | None = None
     quality: Quality | None = None  # on today's observed cells, in rows that the model did not learn from
-    tolerance: float | None = None
+    tolerance: float | None = None  # the widest, where it differs by row
+    right_within: str | None = None  # the tolerance in words
+    expected_right: float | None = None  # the share of the filled cells, by their confidence
+    nulls: list[NullEvidence] = []
+    markers: list[str] = []  # such as "-999"; one that is not a usual marker is not spelt out
+    bias: str | None = None  # how filling has moved its shares or total
     unknown_rate: float = 0  # of its values, the share that the model cannot read: new categories, NaN, infinity
-    absent_by: list[str] = []  # the columns in whose groups it is never present
+    absent_by: list[str] = []  # the columns that decide where it is never present
     confident_gaps: list[int] = []  # the gaps with a confidence at or above each of THRESHOLDS
 
 
@@ -108,14 +122,20 @@ class Record(BaseModel):
     filling: list[str] = []  # the columns that have estimates in this run
     repairing: list[str] = []
     withheld: dict[str, str] = {}  # columns that get no estimates in this run, and their gaps' status
+    rules: list[str] = []  # the row rules that filled rows obey, in words
     gap_rows: int = 0
     shards: int = 1
     audit: list[Check] = []
     seconds: dict[str, float] = {}
 
-    def extrapolates(self, column: Label) -> bool:
-        """`only_where` states the rule outright, so no group is inferred for its columns."""
-        return column in self.flag_columns or self.settings.extrapolates(column)
+    @property
+    def options(self) -> Settings:
+        """The settings as the model takes them. `only_where` states a column's rule outright, so none is inferred."""
+        nulls = dict.fromkeys(self.flag_columns, "gap") | self.settings.nulls
+        return self.settings.model_copy(update={"nulls": nulls})
+
+    def infers_facts(self, column: Label) -> bool:
+        return not self.options.verdict_on(column) and not self.settings.extrapolates(column)
 
     def repairable(self, roles: dict[Label, Role]) -> list[str]:
         repair = self.settings.repair

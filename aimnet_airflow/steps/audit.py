@@ -4,14 +4,15 @@ from typing import TYPE_CHECKING
 
 from aimnet_airflow.checks.gate import enforce
 from aimnet_airflow.checks.suite import CUSTOM_SQL, Expectation, checkable
-from aimnet_airflow.model.scores import THRESHOLDS
+from aimnet_airflow.model.calibration.scores import THRESHOLDS
+from aimnet_airflow.model.statuses import STATUSES
 from aimnet_airflow.shadow.result import estimate_column, reject
 from aimnet_airflow.state.run import ROW_SQL, Run
 
 if TYPE_CHECKING:
     from aimnet_airflow.checks.gx import Checker
 
-_STATUSES = ("imputed", "repaired", "low_confidence", "not_applicable", "rejected")
+_STATUSES = (*STATUSES, "repaired")
 _LIST_ROWS = 20_000
 _BATCH = 100
 _OWN_COLUMNS = 20  # Each costs GX some milliseconds, and all come from the same code.
@@ -90,14 +91,16 @@ def _count(run: Run) -> None:
         counts = []
         for name in filling[start : start + _BATCH]:
             status, confidence = (estimate_column(run, name, part) for part in ("status", "confidence"))
-            counts += [f"{status} = '{word}'" for word in _STATUSES]
-            counts += [
+            conditions = [f"{status} = '{word}'" for word in _STATUSES]
+            conditions += [
                 f"{confidence} >= {threshold} AND {status} IN ('imputed', 'low_confidence')" for threshold in THRESHOLDS
             ]
-        select = ", ".join(f"count(*) FILTER (WHERE {condition})" for condition in counts)
-        found = iter(run.warehouse.query(f"SELECT {select} FROM {run.estimates.sql}")[0])
+            counts += [f"count(*) FILTER (WHERE {condition})" for condition in conditions]
+            counts.append(f"avg({confidence}) FILTER (WHERE {status} = 'imputed')")
+        found = iter(run.warehouse.query(f"SELECT {', '.join(counts)} FROM {run.estimates.sql}")[0])
         for name in filling[start : start + _BATCH]:
             report, by_status = run.record.columns[name], {word: next(found) for word in _STATUSES}
             report.filled, report.repaired = by_status.pop("imputed"), by_status.pop("repaired")
             report.withheld = {word: count for word, count in by_status.items() if count}
             report.confident_gaps = [next(found) for _ in THRESHOLDS]
+            report.expected_right = next(found)

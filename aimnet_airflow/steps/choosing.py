@@ -11,14 +11,16 @@ from aimnet_airflow.alerts.history import profiles_of
 from aimnet_airflow.alerts.profile import Profile
 from aimnet_airflow.errors import DamagedModelError, SettingsError
 from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.errors.quality import Quality, is_worse, measure
+from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.missingness.null_rules import NullRules
 from aimnet_airflow.model.options import Options
-from aimnet_airflow.model.quality import Quality, is_worse, measure
-from aimnet_airflow.model.roles import Role
 from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.record import ModelChoice
 from aimnet_airflow.state.run import Run
+from aimnet_airflow.steps.nulls import with_earlier_rules
 from aimnet_airflow.steps.reading import rare_rows
-from aimnet_airflow.steps.staleness import fingerprint, why_stale, why_unsafe, why_unusable
+from aimnet_airflow.steps.staleness import fingerprint, why_stale, why_unsafe, why_untrue, why_unusable
 
 if TYPE_CHECKING:
     from aimnet_airflow.model.imputer import AimNetImputer
@@ -36,6 +38,7 @@ class Sample:
     ids: Array
     roles: dict[Label, Role]
     profiles: dict[str, Profile]
+    null_rules: NullRules = field(default_factory=dict)
 
 
 @dataclass
@@ -58,7 +61,7 @@ def open_version(run: Run, entry: Any) -> Stored:
     models = Models(run.books, run.shadow)
     try:
         if run.settings.repair:
-            models.load_jury(entry.version)
+            models.load_detector(entry.version)
         return Stored("", entry, models.load(entry.version))
     except DamagedModelError:
         return Stored(f"version {entry.version} is damaged", entry)
@@ -113,7 +116,10 @@ def choose(run: Run, stored: Stored, sample: Sample, progress: Progress) -> tupl
     probe = np.zeros(len(sample.rows), bool)
     if len(probe) >= _PROBE_FROM:
         probe[np.argsort(sample.ids)[: min(int(_PROBE_SHARE * len(probe)), _PROBE_ROWS)]] = True
-    new, jury = _fit(run, sample, ~probe, progress)
+    null_rules = sample.null_rules
+    if old and record.scope != "whole":
+        null_rules = with_earlier_rules(null_rules, old.null_rules_, sample.rows)
+    new, detector = _fit(run, sample, ~probe, null_rules, progress)
     reason, contest = needed or wanted, old is not None and not stored.entry.outdated
     worse = old is not None and contest and is_worse(new, old, sample.rows[probe & stored.unseen])
     if old and worse and not needed:
@@ -123,7 +129,7 @@ def choose(run: Run, stored: Stored, sample: Sample, progress: Progress) -> tupl
     quality = measure(new, sample.rows[probe])
     facts = {"run_id": run.id, "row_count": len(probe), "fingerprint": fingerprint(record)}
     facts["quality"] = {name: found.model_dump() for name, found in quality.items()}
-    version = Models(run.books, run.shadow).add(new, jury, sample.ids[~probe], facts)
+    version = Models(run.books, run.shadow).add(new, detector, sample.ids[~probe], facts)
     # The report shows the calibration of the model that filled the gaps, beside the suspects that the old one found.
     stored.quality = quality | {
         n: q.model_copy(update={"calibration": quality.get(n, q).calibration}) for n, q in stored.quality.items()
@@ -140,23 +146,31 @@ def _why_needed(run: Run, stored: Stored, sample: Sample) -> str | None:
     changed = [finding.column for finding in run.record.findings or () if finding.changes_column]
     if changed and len(sample.rows) >= min(_PROBE_FROM, stored.entry.row_count):
         return f'"{changed[0]}" has changed'
-    return why_unsafe(stored.imputer, run.record, sample.rows, sample.roles)
+    imputer, rows = stored.imputer, sample.rows
+    return why_unsafe(imputer, run.record, rows, sample.roles, sample.null_rules) or why_untrue(
+        imputer, run.record, rows, sample.roles
+    )
 
 
-def _fit(run: Run, sample: Sample, rows: Array, progress: Progress) -> tuple["AimNetImputer", Any]:
+def _fit(
+    run: Run, sample: Sample, rows: Array, null_rules: NullRules, progress: Progress
+) -> tuple["AimNetImputer", Any]:
+    from aimnet_airflow.model.errors.detector import ErrorDetector
     from aimnet_airflow.model.imputer import AimNetImputer
-    from aimnet_airflow.model.jury import Jury
 
-    def fit(frame: pd.DataFrame, progress: Progress = None) -> AimNetImputer:
-        imputer = AimNetImputer(**run.settings.model_dump(include=set(Options.model_fields)))
-        return imputer.fit(frame, roles=sample.roles, progress=progress)
+    def fit(frame: pd.DataFrame, options: Options, null_rules: NullRules, progress: Progress = None) -> AimNetImputer:
+        imputer = AimNetImputer(**options.model_dump(include=set(Options.model_fields)))
+        return imputer.fit(frame, roles=sample.roles, null_rules=null_rules, progress=progress)
 
-    frame, jury = sample.rows, None
+    frame, detector = sample.rows, None
     if run.settings.repair:
         columns = run.record.repairable(sample.roles)
-        jury = Jury.fit(frame, columns, fit)
-        frame = frame.mask(jury.convict(frame, columns)[1].notna())
+        # These models only assess observed cells, so they need no calibration on blocks of gaps.
+        no_gaps = run.settings.model_copy(
+            update={"nulls": dict.fromkeys(sample.roles.keys() - set(run.settings.columns or ()), "fact")}
+        )
+        detector = ErrorDetector.fit(frame, columns, lambda half: fit(half, no_gaps, {}))
+        frame = frame.mask(detector.detect(frame, columns)[1].notna())
     rare = rare_rows(run, sample.rows, sample.roles)
-    imputer = fit(pd.concat([frame[rows], rare]) if len(rare) else frame[rows], progress)
-    imputer.find_gates(sample.rows)  # On all rows: a group's only values may lie in the probe.
-    return imputer, jury
+    frame = pd.concat([frame[rows], rare]) if len(rare) else frame[rows]
+    return fit(frame, run.record.options, null_rules, progress), detector

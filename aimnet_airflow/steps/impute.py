@@ -8,6 +8,7 @@ from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.run import ROW_SQL, Run
 from aimnet_airflow.steps.estimating import estimate
 
+_APPLIED_WHEN_FILLING = {"min_confidence", "extrapolate", "nulls", "estimate"}
 _CHUNK_CELLS = 2_000_000
 
 
@@ -21,16 +22,15 @@ def impute(run: Run, shard: int | None = None, progress: Callable[[int, int], No
             return 0
         models = Models(run.books, run.shadow)
         imputer = models.load(record.model.version)
-        jury = models.load_jury(record.model.version) if record.repairing else None
-        extrapolate = [name for name in record.source.names if record.extrapolates(name)]
-        imputer.set_params(min_confidence=run.settings.min_confidence, extrapolate=extrapolate)
+        detector = models.load_detector(record.model.version) if record.repairing else None
+        imputer.set_params(**record.options.model_dump(include=_APPLIED_WHEN_FILLING))
         first, last = (
             (0, record.rows) if shard is None else (record.rows * i // record.shards for i in (shard, shard + 1))
         )
         size = max(_CHUNK_CELLS // len(record.source.columns), 1)
         for start in range(first, last, size):
             span = f"{ROW_SQL} > {start} AND {ROW_SQL} <= {min(start + size, last)}"
-            estimates = estimate(run, imputer, jury, f"{span} AND ({needs_estimates(run)})")
+            estimates = estimate(run, imputer, detector, f"{span} AND ({needs_estimates(run)})")
             with warehouse.transaction(lock=f"estimates {run.estimates} {start}"):
                 warehouse.execute(f"DELETE FROM {run.estimates.sql} WHERE {span}")
                 if run.stored("model_version") != record.model.version:

@@ -2,7 +2,7 @@
 
 from aimnet_airflow.checks.suite import suite_of
 from aimnet_airflow.errors import LimitError, SettingsError, WarehouseError
-from aimnet_airflow.model.roles import never_filled
+from aimnet_airflow.model.features.roles import never_filled
 from aimnet_airflow.names import find_column
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.shadow.changes import check_incremental

@@ -2,12 +2,21 @@
 
 from typing import Any
 
-from aimnet_airflow.model.applicability import blocked, find_gates
-from aimnet_airflow.model.sampling import sample_size
+import numpy as np
+import pandas as pd
+
+from aimnet_airflow.model.arrays import Label
+from aimnet_airflow.model.features.encoding import Encoding
+from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.features.sampling import sample_size
+from aimnet_airflow.model.features.tolerances import set_tolerances
+from aimnet_airflow.model.missingness.null_rules import NullRules
+from aimnet_airflow.model.missingness.verdicts import verdicts
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.shadow.layout import read_layout, shadow_columns
 from aimnet_airflow.state.books import Books
 from aimnet_airflow.state.record import Record
+from aimnet_airflow.steps.nulls import judge_nulls, report_rules
 from aimnet_airflow.steps.planning import plan_columns
 from aimnet_airflow.steps.preflight import inspect
 from aimnet_airflow.steps.reading import model_columns, pop_flags, roles_of
@@ -18,25 +27,43 @@ _ROW_OVERHEAD = 36  # the row number or run id, its index entry and the row's po
 _GAP_BYTES = 44  # an estimate with its companions
 
 
+def look_ahead(
+    warehouse: Warehouse, table: str, settings: Settings
+) -> tuple[Record, pd.DataFrame, dict[Label, Role], NullRules]:
+    """A sample, its columns' roles and its rules about NULLs. The record counts the NULLs that would be left alone."""
+    record = inspect(warehouse, table, settings)
+    count_gaps(warehouse, record, rows := _rows(warehouse, record))
+    share = sample_size(len(record.source.columns)) / max(record.rows, 1)
+    sample = warehouse.read(
+        [*model_columns(record), *flags(record)], f"FROM {rows} WHERE {warehouse.random_share()} < {share}"
+    )
+    applies, roles = pop_flags(record, sample), roles_of(record, sample)
+    rules = judge_nulls(Books(warehouse, settings.state_schema), record, sample, roles)
+    report_rules(record, rules)
+    for name, report in record.columns.items():
+        if (roles[name].fill or roles[name].named) and (nulls := sample[name].isna().to_numpy()).any():
+            facts, doubtful = verdicts(rules, name, record.options, sample)
+            left = {"not_applicable": facts | ~applies.get(name, np.True_), "needs_review": doubtful}
+            report.withheld = {
+                status: n for status, cells in left.items() if (n := round(report.gaps * cells[nulls].mean()))
+            }
+    return record, sample, roles, rules
+
+
+def _rows(warehouse: Warehouse, record: Record) -> str:
+    return f"({selection(warehouse, record, record.settings.where)}) AS selected"
+
+
 def preview(warehouse: Warehouse, table: str, settings: Settings) -> tuple[Record, dict[str, Any]]:
     """Each column's role, and what the run would create."""
-    record = inspect(warehouse, table, settings)
-    rows = f"({selection(warehouse, record, record.settings.where)}) AS selected"
-    count_gaps(warehouse, record, rows)
-    share = sample_size(len(record.source.columns)) / max(record.rows, 1)
-    sampled = f"FROM {rows} WHERE {warehouse.random_share()} < {share}"
-    sample = warehouse.read([*model_columns(record), *flags(record)], sampled)
-    applies = pop_flags(record, sample)
-    books, roles = Books(warehouse, settings.state_schema), roles_of(record, sample)
-    layout = read_layout(books, record)
-    plan_columns(warehouse, record, layout, roles)
-    for name, gates in find_gates(sample, roles, [n for n in record.filling if not record.extrapolates(n)]).items():
-        record.columns[str(name)].absent_by = [str(gate.by) for gate in gates]
-        applies[str(name)] = ~blocked(gates, sample)
-    fillable = {name: record.columns[name].gaps for name in record.filling}
-    for name in fillable.keys() & applies.keys():
-        if (gaps := sample[name].isna().to_numpy()).any():
-            fillable[name] = round(fillable[name] * applies[name][gaps].mean())
+    record, sample, roles, _ = look_ahead(warehouse, table, settings)
+    books, rows = Books(warehouse, settings.state_schema), _rows(warehouse, record)
+    layout, encoding = read_layout(books, record), Encoding.fit(sample, roles, record.settings.groups)
+    set_tolerances(sample, encoding, None, record.settings)
+    plan_columns(warehouse, record, layout, roles, encoding.with_row_tolerance)
+    fillable = {
+        name: max(record.columns[name].gaps - sum(record.columns[name].withheld.values()), 0) for name in record.filling
+    }
 
     creates = [] if books.exist() else [f"table {table}" for table in books.tables()]
     if layout is None:

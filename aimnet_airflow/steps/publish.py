@@ -2,7 +2,7 @@
 
 import logging
 
-from aimnet_airflow.alerts.history import close_stats
+from aimnet_airflow.alerts.history import close_stats, profiles_of
 from aimnet_airflow.alerts.hold import hold_back
 from aimnet_airflow.errors import AimNetError
 from aimnet_airflow.report.facts import imputed_profiles
@@ -10,6 +10,7 @@ from aimnet_airflow.shadow.replace import replace_rows
 from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.run import Run
 from aimnet_airflow.steps.audit import audit
+from aimnet_airflow.steps.bias import describe_bias
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +23,23 @@ def publish(run: Run) -> bool:
             _require_estimates(run)
             audit(run)
             hold_back(run.record)
-            run.save(report=(run.stored("report") or {}) | {"imputed": imputed_profiles(run)})
+            _describe_estimates(run)
             _commit(run)
     if run.status == "superseded":
         log.warning("A newer run has already published these rows of %s, so this one changed nothing.", run.shadow)
     else:
         log.info("Run %d is published in %s.", run.id, run.shadow)
     return run.status == "published"
+
+
+def _describe_estimates(run: Run) -> None:
+    record, imputed = run.record, imputed_profiles(run)
+    observed = profiles_of(run.books, run.id) if imputed else {}
+    for name, profile in imputed.items():
+        record.columns[name].bias = describe_bias(
+            record.columns[name], observed[name], profile, record.rows, record.settings.estimate
+        )
+    run.save(report=(run.stored("report") or {}) | {"imputed": {name: p.model_dump() for name, p in imputed.items()}})
 
 
 def _commit(run: Run) -> None:

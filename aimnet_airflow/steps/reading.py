@@ -5,8 +5,8 @@ from dataclasses import replace
 import pandas as pd
 
 from aimnet_airflow.model.arrays import Array, Label
-from aimnet_airflow.model.roles import Role, assign_roles
-from aimnet_airflow.model.sampling import sample_size
+from aimnet_airflow.model.features.roles import Role, assign_roles
+from aimnet_airflow.model.features.sampling import sample_size
 from aimnet_airflow.state.record import Record
 from aimnet_airflow.state.run import ROW, ROW_COLUMN, ROW_SQL, Run
 from aimnet_airflow.steps.selection import flags
@@ -84,4 +84,4 @@ def rare_rows(run: Run, sample: pd.DataFrame, roles: dict[Label, Role]) -> pd.Da
 def roles_of(record: Record, sample: pd.DataFrame) -> dict[Label, Role]:
     opaque = [column.name for column in record.source.columns if column.family == "other"]
     identifiers = {*record.source.identifiers, *record.key, *record.settings.identifiers}
-    return assign_roles(sample, record.settings, identifiers, opaque, conditional=record.flag_columns)
+    return assign_roles(sample, record.options, identifiers, opaque)

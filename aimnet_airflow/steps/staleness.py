@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from aimnet_airflow.alerts.profile import MIN_VALUES, Profile
-from aimnet_airflow.model.applicability import blocked, find_gates
 from aimnet_airflow.model.arrays import Label
-from aimnet_airflow.model.quality import Quality
-from aimnet_airflow.model.roles import Role
+from aimnet_airflow.model.errors.quality import Quality
+from aimnet_airflow.model.features.encoding import Encoding
+from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.missingness.null_rules import NullRule, NullRules
+from aimnet_airflow.model.missingness.verdicts import gaps_of, in_force
+from aimnet_airflow.model.options import Options
 from aimnet_airflow.state.books import now
 from aimnet_airflow.state.record import Record
 
 if TYPE_CHECKING:
     from aimnet_airflow.model.imputer import AimNetImputer
 
-# The others, such as `min_confidence` and `extrapolate`, are applied when a model is used.
+# The others, such as `min_confidence` and `nulls`, are applied when a model is used.
 _LEARNT_WITH = (
     "columns",
     "exclude",
@@ -32,6 +35,7 @@ _LEARNT_WITH = (
     "key",
     "identifiers",
 )
+_STRAY_NULLS = 0.01  # of a column's NULLs: the border of a rule moves a little with each sample
 _NEW_VALUES = 0.05
 _DECLINE = 0.05
 _DRIFT = 0.2
@@ -62,24 +66,55 @@ def why_unusable(entry: Any, record: Record) -> str | None:
     return None
 
 
-def why_unsafe(imputer: "AimNetImputer", record: Record, sample: pd.DataFrame, roles: dict[Label, Role]) -> str | None:
+def wrongly_filled(
+    imputer: "AimNetImputer", record: Record, sample: pd.DataFrame, null_rules: NullRules
+) -> dict[Label, NullRule]:
+    """The columns in which the model would fill NULLs that today's rules leave alone, each with such a rule."""
+    found = {}
+    for name in null_rules:
+        filled = gaps_of(imputer.null_rules_, name, record.options, sample) & imputer.roles_[name].fill
+        for rule in in_force(null_rules, name, record.options):
+            if (filled & rule.covers(sample)).sum() > _STRAY_NULLS * sample[name].isna().sum():
+                found[name] = rule
+    return found
+
+
+def why_unsafe(
+    imputer: "AimNetImputer", record: Record, sample: pd.DataFrame, roles: dict[Label, Role], null_rules: NullRules
+) -> str | None:
     """Why the model would fill the wrong gaps of these rows."""
     learnt = imputer.roles_
     gappy = [name for name, role in roles.items() if role.fill and record.columns[str(name)].gaps]
     for name in gappy:
         if not learnt[name].fill and record.scope != "changes":  # A few changed rows do not speak for the table.
             return f'"{name}" has gaps and can now be learnt'
-    for name, gates in find_gates(
-        sample, roles, [n for n in learnt if learnt[n].fill and not record.extrapolates(n)]
-    ).items():
-        # The model would invent values for a group that has appeared since, and in which the column never has one.
-        known = blocked(imputer.gates_.get(name, []), sample)
-        if (blocked(gates, sample) & ~known & sample[name].isna()).sum() > 0.01 * sample[name].isna().sum():
-            return f'"{name}" is never present in a group of "{gates[0].by}" that the model does not know as such'
-    for name, gates in imputer.gates_.items():
-        for gate in gates:
-            if gate.opened(sample, name):
-                return f'"{name}" now has values in a group of "{gate.by}" where it had none'
+    if wrong := wrongly_filled(imputer, record, sample, null_rules):
+        name, rule = next(iter(wrong.items()))
+        return f'"{name}" has NULLs that the model would take for gaps ({rule.describe()})'
+    for name, rules in imputer.null_rules_.items():
+        if contradicted := [rule for rule in rules if rule.is_contradicted(sample, name)]:
+            return f'"{name}" now has values where it had none ({contradicted[0].describe()})'
+    return None
+
+
+def why_untrue(imputer: "AimNetImputer", record: Record, sample: pd.DataFrame, roles: dict[Label, Role]) -> str | None:
+    """Why the model's confidence or scores would not be true of what this run writes."""
+    if imputer.estimate != record.settings.estimate:
+        return "`estimate` changed"
+    learnt_with = Options(nulls=imputer.nulls)
+    for name in imputer.null_rules_:
+        if record.settings.verdict_on(name) == "gap" and learnt_with.verdict_on(name) != "gap":
+            return f'the NULLs of "{name}" are now gaps'
+    # A model of format version 1 has one linear scale for each number, whatever the number needs.
+    if (
+        imputer.model_
+        and not imputer.model_.ensemble.aimnet.config.scales
+        and record.settings.config.get("scales", True)
+    ):
+        for feature in Encoding.fit(sample, roles, []).numeric:
+            needs_more = not feature.is_plain or len(feature.spike_codes) or roles[feature.column].markers
+            if needs_more and feature.column in record.filling:
+                return f'it did not learn "{feature.column}" on the scale that it needs'
     return None
 
 

@@ -11,7 +11,7 @@ from aimnet_airflow.alerts import rules
 from aimnet_airflow.alerts.history import read_baseline, save_stats
 from aimnet_airflow.alerts.hold import hold_back
 from aimnet_airflow.alerts.profile import Profile
-from aimnet_airflow.model.identity import row_ids
+from aimnet_airflow.model.features.identity import row_ids
 from aimnet_airflow.names import mentions
 from aimnet_airflow.report.facts import save_model_facts
 from aimnet_airflow.shadow.layout import read_layout
@@ -20,6 +20,7 @@ from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.record import Finding, ModelChoice
 from aimnet_airflow.state.run import Run
 from aimnet_airflow.steps.choosing import Sample, Stored, choose, open_version, review_current
+from aimnet_airflow.steps.nulls import judge_nulls, report_rules
 from aimnet_airflow.steps.planning import plan_columns
 from aimnet_airflow.steps.reading import model_columns, read_rows, roles_of, sampled, without_flagged
 from aimnet_airflow.steps.staleness import why_unsafe
@@ -41,19 +42,30 @@ def train(run: Run, progress: Callable[[int, int], None] | None = None) -> Model
         chosen = record.model and Models(run.books, run.shadow).entry(record.model.version)
         if record.model and chosen and open_version(run, chosen).imputer:
             return record.model
-        sample, layout = _sample(run), read_layout(run.books, record)
+        raw = read_rows(run, sampled(run))
+        sample, layout = _sample(run, raw), read_layout(run.books, record)
         found = list(rules.from_history(record, sample.profiles, read_baseline(run)))
         emptier = [str(finding.column) for finding in found if finding.rule == "null_share"]
         stored = review_current(run, sample, emptier) if record.rows else Stored()
         plan_columns(run.warehouse, record, layout, stored.imputer.roles_ if stored.imputer else sample.roles)
         _apply_rules(run, sample, stored, found)
+        learnt = stored.entry.filled_columns if stored.imputer else ()
+        sample.null_rules = judge_nulls(run.books, record, raw, sample.roles, learnt)
         imputer, choice = choose(run, stored, sample, progress)
         if imputer:
-            plan_columns(run.warehouse, record, layout, imputer.roles_)
+            plan_columns(
+                run.warehouse,
+                record,
+                layout,
+                imputer.roles_,
+                imputer.model_.encoding.with_row_tolerance if imputer.model_ else (),
+            )
             _report(run, imputer, sample, stored)
         if imputer and choice.action == "loaded":
-            unsafe = record.scope == "changes" and bool(why_unsafe(imputer, record, sample.rows, sample.roles))
-            record.withheld = withheld_columns(record, imputer, sample.rows, unsafe)
+            unsafe = record.scope == "changes" and bool(
+                why_unsafe(imputer, record, sample.rows, sample.roles, sample.null_rules)
+            )
+            record.withheld = withheld_columns(record, imputer, sample.rows, sample.null_rules, unsafe)
         else:
             record.withheld = {}
         with run.locked():
@@ -72,8 +84,7 @@ def train(run: Run, progress: Callable[[int, int], None] | None = None) -> Model
     return choice
 
 
-def _sample(run: Run) -> Sample:
-    raw = read_rows(run, sampled(run))
+def _sample(run: Run, raw: pd.DataFrame) -> Sample:
     rows = without_flagged(run, raw, sampled(run))
     roles = roles_of(run.record, rows)
     profiles = {}
@@ -108,14 +119,16 @@ def _apply_rules(run: Run, sample: Sample, stored: Stored, found: list[Finding])
 
 def _report(run: Run, imputer: "AimNetImputer", sample: Sample, stored: Stored) -> None:
     model, unknown = imputer.model_, imputer.unseen_rates(sample.rows)
-    scores = dict(zip(model.paths.encoding.targets, model.scores, strict=True)) if model else {}
+    scores = dict(zip(model.encoding.targets, model.scores, strict=True)) if model else {}
+    run.record.rules, tolerances = imputer.rules_, imputer.tolerance_
+    # A pinned model may not know today's rules, for which a column is withheld all the same.
+    report_rules(run.record, sample.null_rules | imputer.null_rules_)
     for name, report in run.record.columns.items():
-        report.score, report.tolerance = scores.get(name), imputer.tolerance_.get(name)
+        report.score, report.tolerance = scores.get(name), tolerances.get(name)
+        report.right_within = imputer.describe_tolerance(name)
         report.quality, report.unknown_rate = stored.quality.get(name), unknown.get(name, 0)
-        gates = [] if run.record.extrapolates(name) else imputer.gates_.get(name, [])
-        report.absent_by = [str(gate.by) for gate in gates]
-        for by in report.absent_by:
-            log.info('"%s" is never present in some groups of "%s"; its gaps there are not_applicable.', name, by)
+        for found in report.nulls:
+            log.info('Some NULLs of "%s" are left alone: %s.', name, found.evidence)
         if report.unknown_rate:
             log.info(
                 '%.2f%% of "%s" is unknown to the model, and gives it no context.', 100 * report.unknown_rate, name

@@ -7,7 +7,7 @@ import pandas as pd
 from aimnet_airflow.checks.gate import enforce
 from aimnet_airflow.checks.suite import Expectation, checkable
 from aimnet_airflow.model.arrays import Label
-from aimnet_airflow.model.roles import Role
+from aimnet_airflow.model.features.roles import Role
 from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.record import Check
 from aimnet_airflow.state.run import ROW, ROW_SQL, Run

@@ -14,7 +14,7 @@ from psycopg2 import errorcodes
 from pyarrow import csv
 
 from aimnet_airflow.errors import AimNetError, SettingsError, TransientError, WarehouseError
-from aimnet_airflow.model.values import MAX_CELL_LENGTH
+from aimnet_airflow.model.features.values import MAX_CELL_LENGTH
 from aimnet_airflow.names import derive_name
 from aimnet_airflow.warehouse import postgres_catalogue as catalogue
 from aimnet_airflow.warehouse.base import (

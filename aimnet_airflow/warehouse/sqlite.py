@@ -11,7 +11,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from aimnet_airflow.errors import AimNetError, SettingsError, TransientError, WarehouseError
-from aimnet_airflow.model.values import MAX_CELL_LENGTH
+from aimnet_airflow.model.features.values import MAX_CELL_LENGTH
 from aimnet_airflow.warehouse.base import (
     FAR_SECONDS,
     MOMENT,

@@ -6,7 +6,7 @@ import pytest
 
 from aimnet_airflow import AimNetImputer
 from aimnet_airflow.errors import SettingsError
-from aimnet_airflow.model.scores import Score
+from aimnet_airflow.model.calibration.scores import Score
 
 
 @pytest.fixture(scope="module")

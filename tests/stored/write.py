@@ -14,7 +14,7 @@ from tables import Database
 from test_stored import SETTINGS, source
 
 from aimnet_airflow import AimNetImputer
-from aimnet_airflow.model.storage import FORMAT_VERSION
+from aimnet_airflow.model.format.container import FORMAT_VERSION
 from aimnet_airflow.state.books import SCHEMA_VERSION
 
 HERE = Path(__file__).parent

@@ -1,0 +1,1 @@
+"""Held-out cells, and the honest probabilities that are measured on them."""

@@ -1,0 +1,167 @@
+"""Gaps that come in blocks: a whole entity, every copy of a row, or a stretch of time.
+
+Such a gap has no near twin to copy from, while a cell held out at random has. So whole blocks are held out for it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.features.identity import row_hashes
+from aimnet_airflow.model.features.series import Series, runs_of
+
+_MIN_GAPS = 10
+_MAX_KEYS = 32
+_DISTINCT = 0.85  # A column with more distinct values than this share of the rows makes no blocks.
+_MIN_BLOCKS = 3  # with values, so that one can be held out
+_IN_BLOCKS = 0.1  # the share of the gaps, beyond chance, that must lie in blocks
+_SIGNIFICANT = 4  # standard errors
+_AS_GOOD = 0.1  # Of the keys that explain about the same share, the one with the largest blocks is taken.
+_PERSISTENCE = 0.3  # how much likelier a gap is to follow a gap, from 0 to 1
+_FOLD_SHARE = 0.2  # of the blocks, or of the observed cells
+_ENOUGH_BLOCKS, _MAX_FOLDS = 100, 4  # Each fold trains another network, so more are used only while blocks are few.
+_MANY_ENTITIES = 50
+_MAX_STRETCHES = 1_000
+
+
+@dataclass
+class Blocks:
+    """Which of a column's gaps lie in a block."""
+
+    key: list[Label]  # none for stretches of time, whose held-out cells stand for all the gaps
+    having: Array  # the hashes of the keys that have a value in some row
+
+    def covers(self, frame: pd.DataFrame) -> Array:
+        return ~np.isin(row_hashes(frame.reindex(columns=self.key)), self.having)
+
+
+@dataclass
+class BlockHoldout:
+    blocks: Blocks
+    share: float  # of the gaps
+    folds: list[Array]  # for each fold, every row's block, or -1 if it is not held out
+
+
+def find_holdouts(
+    frame: pd.DataFrame, gaps: dict[Label, Array], series: Series | None, rng: np.random.Generator
+) -> dict[Label, BlockHoldout]:
+    """For the columns whose `gaps`, the NULLs that will be filled, come in blocks."""
+    keys, found = None, {}
+    for name, missing in gaps.items():
+        observed, filled = frame[name].notna().to_numpy(), missing.any()
+        missing = missing if filled else ~observed
+        if min(missing.sum(), observed.sum()) < _MIN_GAPS:
+            continue
+        keys = list(_keys(frame, [name for name in gaps if frame[name].hasnans])) if keys is None else keys
+        by_key = _by_key(frame, [(key, codes) for key, codes in keys if name not in key], missing, observed, rng)
+        if not filled:
+            # Nothing is written, but its score must not come from twins that its NULLs lack. One fold is worth that.
+            if by_key and len(by_key.blocks.having) >= _MANY_ENTITIES:
+                found[name] = replace(by_key, folds=by_key.folds[:1])
+            continue
+        # Rows that are sorted by entity also make stretches, and the entity says more.
+        by_time = None if by_key and by_key.share > 1 - 2 * _AS_GOOD else _by_time(series, missing, observed, rng)
+        if holdout := by_time or by_key:
+            found[name] = holdout
+    return found
+
+
+def _keys(frame: pd.DataFrame, gappy: list[Label]) -> Iterator[tuple[list[Label], Array]]:
+    """Columns that repeat, each with its rows' codes; and then all of them together, which finds copies of a row."""
+    codes = {}
+    for name, column in frame.items():
+        if (
+            pd.api.types.infer_dtype(column) not in ("mixed", "empty")
+            and (found := pd.factorize(column)[0]).max() < _DISTINCT * column.count()
+        ):
+            codes[name] = found
+    for name in sorted(codes, key=lambda name: -codes[name].max())[:_MAX_KEYS]:
+        yield [name], codes[name]
+    if len(whole := [name for name in codes if name not in gappy]) > 1:
+        yield whole, pd.factorize(row_hashes(frame[whole]))[0]
+
+
+def _by_key(
+    frame: pd.DataFrame, keys: list[tuple[list[Label], Array]], gaps: Array, observed: Array, rng: np.random.Generator
+) -> BlockHoldout | None:
+    rate, found = gaps.sum() / (gaps.sum() + observed.sum()), []
+    for key, codes in keys:
+        missing, having = (np.bincount(codes[rows] + 1, minlength=codes.max() + 2)[1:] for rows in (gaps, observed))
+        size = missing + having
+        chance = rate ** np.maximum(size, 1)
+        excess = missing[having == 0].sum() - size @ chance
+        noise = np.sqrt(np.square(size) @ (chance * (1 - chance)))
+        if excess > max(_IN_BLOCKS * gaps.sum(), _SIGNIFICANT * noise) and np.count_nonzero(having) >= _MIN_BLOCKS:
+            found.append((missing[having == 0].sum() / gaps.sum(), key, codes))
+    if not found:
+        return None
+    best = max(share for share, _, _ in found)
+    share, key, codes = min((f for f in found if f[0] >= best - _AS_GOOD), key=lambda f: f[2].max())
+    entities = rng.permutation(np.unique(codes[observed & (codes >= 0)]))
+    parts = np.array_split(entities, min(round(1 / _FOLD_SHARE), len(entities)))
+    folds = [np.where(observed & np.isin(codes, part), codes, -1) for part in parts[: _n_folds(len(parts[0]))]]
+    return BlockHoldout(
+        Blocks(key, np.unique(row_hashes(frame.loc[observed & (codes >= 0), key]))), float(share), folds
+    )
+
+
+def _by_time(series: Series | None, gaps: Array, observed: Array, rng: np.random.Generator) -> BlockHoldout | None:
+    # The order of the rows counts as time, since a table that names none is often loaded as it was measured.
+    orders = [(np.arange(len(gaps)), np.zeros(len(gaps), int))]
+    if series:
+        orders = [
+            (series.order, series.entities),
+            (series.order[np.argsort(series.times, kind="stable")], 0 * series.entities),
+            *orders,
+        ]
+    orders = [(order[kept], entities[kept]) for order, entities in orders if (kept := (gaps | observed)[order]).any()]
+    persistence = [_persistence(gaps[order], entities) for order, entities in orders]
+    if max(persistence) < _PERSISTENCE:
+        return None
+    order, entities = orders[next(i for i, found in enumerate(persistence) if found > max(persistence) - 0.02)]
+    folds: list[Array] = []
+    while not folds or len(folds) < _n_folds(len(np.unique(folds[0])) - 1):
+        folds.append(np.full(len(gaps), -1))
+        folds[-1][order] = _stretches(gaps[order], entities, rng)
+    return BlockHoldout(Blocks([], np.zeros(0, np.uint64)), 1.0, folds)
+
+
+def _persistence(gaps: Array, entities: Array) -> float:
+    rate, n = gaps.mean(), gaps.sum()
+    if not 0 < n < len(gaps):
+        return 0.0
+    following = 1 - len(runs_of(gaps, entities)[0]) / n
+    return float((following - rate) / (1 - rate)) if following - rate > _SIGNIFICANT * np.sqrt(rate / n) else 0.0
+
+
+def _stretches(gaps: Array, entities: Array, rng: np.random.Generator) -> Array:
+    """Runs as long as the real ones, laid over observed cells. One that began or ended its entity's rows does so again."""
+    starts, lengths = runs_of(gaps, entities)
+    observed, found = np.flatnonzero(~gaps), np.full(len(gaps), -1)
+    owners, edges = entities[observed], np.diff(entities, prepend=-1, append=-1) != 0
+    room = _FOLD_SHARE * len(observed)
+    for block, run in enumerate(rng.integers(len(starts), size=_MAX_STRETCHES)):
+        owner = owners[rng.integers(len(owners))]
+        begin, end = np.searchsorted(owners, [owner, owner + 1])
+        length = int(min(lengths[run], (end - begin) / 2 + 1, _FOLD_SHARE * len(observed) + 1))
+        first = (
+            begin
+            if edges[starts[run]]
+            else end - length
+            if edges[starts[run] + lengths[run]]
+            else rng.integers(begin, end - length + 1)
+        )
+        # Stretches that touched would make a longer one than the table has.
+        if (found[observed[max(first - 1, begin) : min(first + length + 1, end)]] < 0).all():
+            found[observed[first : first + length]] = block
+            room -= length
+        if room <= length / 2:
+            break
+    return found
+
+
+def _n_folds(blocks_per_fold: int) -> int:
+    return int(np.clip(np.ceil(_ENOUGH_BLOCKS / max(blocks_per_fold, 1)), 1, _MAX_FOLDS))

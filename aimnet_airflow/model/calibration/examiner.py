@@ -1,0 +1,66 @@
+"""Put the held-out questions to an ensemble."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aimnet_airflow.model.arrays import Array
+from aimnet_airflow.model.calibration.calibrated import Answers
+from aimnet_airflow.model.calibration.holdout import questions
+from aimnet_airflow.model.ensemble import Ensemble
+from aimnet_airflow.model.features.encoding import Cells
+from aimnet_airflow.model.rules.ruleset import RuleSet
+from aimnet_airflow.model.rules.solver import Solver
+from aimnet_airflow.model.runtime import in_parallel
+
+_CELLS_PER_BLOCK = 25  # More cells of one block say the same again, and would pass for evidence.
+_MIN_BLOCK_CELLS = 200  # of a fold
+
+
+@dataclass
+class Examiner:
+    cells: Cells  # in random order
+    gaps: Array  # [rows, targets]: the NULLs that the questions are to resemble
+    rules: RuleSet
+    rng: np.random.Generator
+
+    def ask_scattered(self, ensemble: Ensemble, n_train: int) -> dict[int, Answers]:
+        """Every target, in the rows past `n_train`."""
+        held_out = np.broadcast_to(np.arange(len(self.cells))[:, None] >= n_train, self.gaps.shape)
+        return self._ask(ensemble, held_out, list(range(self.gaps.shape[1])), stored=True)
+
+    def ask_in_blocks(self, ensemble: Ensemble, folds: dict[int, list[Array]]) -> dict[int, Answers]:
+        """Cross-validation: each fold's blocks are asked of an ensemble that has never seen the target in them."""
+
+        def ask_fold(fold: int) -> dict[int, Answers]:
+            targets = [target for target in folds if fold < len(folds[target])]
+            hidden, asked = np.zeros((2, *self.gaps.shape), bool)
+            for target in targets:
+                hidden[:, target], asked[:, target] = folds[target][fold] >= 0, _sample_of(folds[target][fold])
+            refitted = ensemble.refit(self.cells.hide(hidden @ ensemble.encoding.own_features), rngs[fold])
+            return replace(self, rng=rngs[fold])._ask(refitted, asked, targets, stored=False)
+
+        rngs = self.rng.spawn(max(map(len, folds.values()), default=0))
+        answers = in_parallel(ask_fold, range(len(rngs)))
+        return {target: Answers.join([fold[target] for fold in answers if target in fold]) for target in folds}
+
+    def _ask(self, ensemble: Ensemble, held_out: Array, targets: list[int], stored: bool) -> dict[int, Answers]:
+        """`stored`: the ensemble has counted the held-out cells, and must leave each one out."""
+        encoding = ensemble.encoding
+        shown, asked, source, typical = questions(self.cells, held_out, self.gaps, encoding, self.rng)
+        forward, solver = ensemble.aimnet.forward(shown, asked), Solver(self.rules.within_rows(), encoding, shown)
+
+        def ask(target: int) -> Answers:
+            rows = np.flatnonzero(asked[:, target])
+            whole = self.cells[source[rows]]
+            evidence = ensemble.evidence(forward, target, rows, np.where(stored, source[rows], -1), whole)
+            truth, implied = whole.feature(encoding.target_features[target]), solver.implied(target, rows).values
+            return Answers(evidence[1:], truth[1:], typical[rows[1:]], implied[1:])
+
+        return dict(zip(targets, in_parallel(ask, targets), strict=True))
+
+
+def _sample_of(blocks: Array) -> Array:
+    """The rows are in random order, so the first are a sample in which each block has its true weight."""
+    held_out = blocks >= 0
+    return held_out & (held_out.cumsum() <= max(_CELLS_PER_BLOCK * len(np.unique(blocks[held_out])), _MIN_BLOCK_CELLS))

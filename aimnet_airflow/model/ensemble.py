@@ -1,0 +1,114 @@
+"""The predictors side by side: the network, the prior, and those that stand beside them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from aimnet_airflow.model.arrays import Array
+from aimnet_airflow.model.config import Config
+from aimnet_airflow.model.features.encoding import Cells, Encoding
+from aimnet_airflow.model.predictors.aimnet import AimNetPredictor
+from aimnet_airflow.model.predictors.base import Prediction, Predictor, Query
+from aimnet_airflow.model.predictors.counts import CountPredictor
+from aimnet_airflow.model.predictors.forward import ForwardPass
+from aimnet_airflow.model.predictors.knn import KnnPredictor
+from aimnet_airflow.model.predictors.linear import LinearPredictor
+from aimnet_airflow.model.predictors.prior import PriorPredictor
+from aimnet_airflow.model.predictors.training import Progress
+from aimnet_airflow.model.stacking.categories import CategoryEvidence
+from aimnet_airflow.model.stacking.numbers import NumberEvidence
+
+Evidence = CategoryEvidence | NumberEvidence
+N_CANDIDATES = 12  # the categories between which the stacker chooses
+
+
+@dataclass
+class Ensemble:
+    aimnet: AimNetPredictor
+    prior: PriorPredictor
+    others: list[Predictor]
+    fingerprints: Array  # of the rows learnt from, in order
+
+    @classmethod
+    def fit(
+        cls,
+        cells: Cells,
+        n_train: int,
+        encoding: Encoding,
+        config: Config,
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> "Ensemble":
+        """Only the first `n_train` rows shape any weight. Counts and neighbours hold all: they can leave a row out."""
+        train, counts = cells[:n_train], CountPredictor.fit(cells, encoding)
+        aimnet = AimNetPredictor.fit(train, encoding, config, counts, rng, progress)
+        others: list[Predictor] = []
+        if config.formulas:
+            others.append(LinearPredictor.fit(train, encoding))
+        if config.counts:
+            others.append(counts)
+        if config.near_rows:
+            others.append(KnnPredictor.fit(aimnet.forward(cells[: config.near_rows]), n_train, aimnet.attention()))
+        return cls(aimnet, PriorPredictor.fit(train, encoding), others, cells.fingerprints())
+
+    def refit(self, cells: Cells, rng: np.random.Generator) -> "Ensemble":
+        """An ensemble of the same shape that has seen only these cells, so that its predictions can be pooled with ours."""
+        config = self.aimnet.config
+        aimnet = AimNetPredictor.fit(cells, self.encoding, config, CountPredictor.fit(cells, self.encoding), rng)
+        forward = aimnet.forward(cells[: config.near_rows or 1])
+        others = [predictor.refit(cells, forward) for predictor in self.others]
+        return replace(self, aimnet=aimnet, prior=self.prior.refit(cells, forward), others=others)
+
+    def learn_from_all(self, cells: Cells, rng: np.random.Generator) -> None:
+        """Learn briefly from the held-out rows too, now that they have served."""
+        counts = next((p for p in self.others if isinstance(p, CountPredictor)), None)
+        self.aimnet.continue_training(cells, counts or CountPredictor.fit(cells, self.encoding), rng)
+        self.prior = PriorPredictor.fit(cells, self.encoding)
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.aimnet.encoding
+
+    def attention(self) -> pd.DataFrame:
+        """Target by context column."""
+        table = pd.DataFrame(self.aimnet.attention().T, self.encoding.columns, self.encoding.targets)
+        return table.groupby(level=0, sort=False).sum().T
+
+    def locate(self, cells: Cells) -> Array:
+        """For each row, its position among the rows learnt from, or -1."""
+        distinct, first = self._sorted_fingerprints
+        fingerprints = cells.fingerprints()
+        places = np.searchsorted(distinct[:-1], fingerprints)
+        return np.where(distinct[places] == fingerprints, first[places], -1)
+
+    @cached_property
+    def _sorted_fingerprints(self) -> tuple[Array, Array]:
+        return np.unique(self.fingerprints, return_index=True)
+
+    def evidence(
+        self,
+        forward: ForwardPass,
+        target: int,
+        rows: Array,
+        own_rows: Array,
+        whole: Cells,
+        n_candidates: int = N_CANDIDATES,
+    ) -> Evidence:
+        """What the predictors say of the target in these `rows` of the pass, which are all in which it is wanted.
+
+        `own_rows` are the rows' positions as by `locate`, and `whole` their cells before any were hidden.
+        With no candidates, a number gets no point masses.
+        """
+        own_codes = np.where(own_rows >= 0, self.encoding.target_codes(whole, target), -1)
+        query = Query(forward, target, rows, own_rows, own_codes)
+        votes = [prediction for predictor in self.others for prediction in predictor.predict(query)]
+        predictions: list[Prediction] = [
+            *self.prior.predict(query),
+            self.aimnet.predict(query, votes, n_candidates),
+            *votes,
+        ]
+        if feature := self.encoding.number_of(target):
+            return NumberEvidence.of(predictions, feature, forward.cells[rows], with_masses=n_candidates > 0)
+        return CategoryEvidence.of(predictions, self.prior.frequencies[target])

@@ -1,0 +1,1 @@
+"""Observed cells, measured against the rest of their rows."""

@@ -1,0 +1,1 @@
+"""From a frame to what the predictors read: roles, encodings and scales."""

@@ -1,0 +1,135 @@
+"""Find a table's time and entity, if its rows are measurements at regular times."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.features.values import as_numbers, as_seconds, words_of
+
+_CALENDAR = ("year", "month", "day", "hour", "minute")
+_TIME_WORDS = {"year", "yr", "time", "t", "date", "day", "week", "month", "quarter", "period", "wave", "visit", "step"}
+_TIME_WORDS |= {"ts", "timestamp", "epoch", "hour", "at", "on"}
+_MAX_TIMES, _MAX_ENTITY_COLUMNS, _MAX_CANDIDATES = 3, 3, 24
+_PROBE_ROWS = 4_000
+_COMPLETE = 0.95  # A time or entity column has a value in this share of rows.
+_UNIQUE = 0.97  # Entity and time tell this share of rows apart: a clock change or a reload repeats a few.
+_MIN_LENGTH = 4  # rows of an entity, on average
+_REGULAR = 0.5  # the share of steps that have the usual length...
+_SAME_STEP = 0.15  # ...give or take this much, as months do
+_SMOOTH = 0.5  # the correlation of a value with the one before it
+_MIN_STEPS = 30
+_RISING = 0.99  # A counter may be reset now and then.
+
+
+@dataclass
+class Series:
+    time_columns: list[Label]
+    entity_columns: list[Label]
+    order: Array  # the positions of the rows that have a time, by entity and then time
+    entities: Array  # a code for each of those, rising
+    times: Array  # of each of those
+    seconds: bool  # whether the times are seconds since 1970
+
+    def is_smooth(self, numbers: Array) -> bool:
+        """Whether a value resembles the one before it more than it does its entity's others."""
+        values, entities = self._observed(numbers)
+        sums, counts = np.bincount(entities, values), np.bincount(entities)
+        departures = values - sums[entities] / counts[entities]
+        steps = np.diff(values)[np.diff(entities) == 0]
+        spread = np.square(departures).sum() / max(len(steps), 1)
+        return len(steps) >= _MIN_STEPS and bool(np.square(steps).mean() < 2 * (1 - _SMOOTH) * spread)
+
+    def counter_step(self, numbers: Array) -> float | None:
+        """The usual rise from one row to the next, if the column only ever rises, as a meter's reading does."""
+        values, entities = self._observed(numbers)
+        steps = np.diff(values)[np.diff(entities) == 0]
+        if len(steps) < _MIN_STEPS or (steps >= 0).mean() < _RISING:
+            return None
+        return float(np.median(steps)) or None
+
+    def _observed(self, numbers: Array) -> tuple[Array, Array]:
+        seen = ~np.isnan(numbers[self.order])
+        return numbers[self.order][seen], self.entities[seen]
+
+
+def runs_of(flags: Array, entities: Array) -> tuple[Array, Array]:
+    """The starts and lengths of the runs of true flags. No run crosses from one entity to the next."""
+    joined = flags[1:] & flags[:-1] & (entities[1:] == entities[:-1])
+    starts, ends = (np.flatnonzero(flags & ~inner) for inner in (np.append(False, joined), np.append(joined, False)))
+    return starts, ends - starts + 1
+
+
+def find_series(frame: pd.DataFrame, roles: dict[Label, Role]) -> Series | None:
+    complete = [name for name in frame.columns if frame[name].count() >= max(_COMPLETE * len(frame), _MIN_STEPS)]
+    for columns, times, seconds in _times(frame[complete], roles)[:_MAX_TIMES]:
+        others = [name for name in complete if name not in columns and _may_name_entities(frame[name], roles[name])]
+        entity_columns = _entity_columns(frame[others[:_MAX_CANDIDATES]], times)
+        if entity_columns is None:
+            continue
+        entities = _codes(frame[entity_columns])
+        order = np.lexsort((times, entities))
+        order = order[~np.isnan(times[order])]
+        steps = np.diff(times[order])[np.diff(entities[order]) == 0]
+        if len(steps) < (1 - 1 / _MIN_LENGTH) * len(order):
+            continue
+        if (np.abs(steps - np.median(steps)) <= _SAME_STEP * np.median(steps)).mean() >= _REGULAR:
+            return Series(columns, entity_columns, order, entities[order], times[order], seconds)
+    return None
+
+
+def _times(frame: pd.DataFrame, roles: dict[Label, Role]) -> list[tuple[list[Label], Array, bool]]:
+    """What could be the time, likeliest first: its columns, its values, and whether those are seconds."""
+    parts = {part: name for name in frame.columns for part in _CALENDAR if words_of(name) == [part]}
+    parts = {part: name for part, name in parts.items() if not np.isnan(as_numbers(frame[name][:1])).any()}
+    dates = [name for name in frame.columns if roles[name].kind == "datetime"]
+    found = [([name, *parts.values()], as_seconds(frame[name]), True) for name in dates]
+    if "month" in parts and len(parts) > 1:
+        # A leap year stands in for a missing one, so that every day of the calendar exists.
+        fields = {"year": 2000, "day": 1} | {part: as_numbers(frame[name]) for part, name in parts.items()}
+        found.append(
+            ([*parts.values(), *dates], as_seconds(pd.to_datetime(pd.DataFrame(fields), errors="coerce")), True)
+        )
+    found += [
+        ([name], as_numbers(frame[name]), False)
+        for name in frame.columns
+        if words_of(name)[-1] in _TIME_WORDS and name not in dates
+    ]
+    return [time for time in found if np.isnan(time[1]).mean() <= 1 - _COMPLETE]
+
+
+def _may_name_entities(column: pd.Series, role: Role) -> bool:
+    if role.kind == "unused":
+        return role.factual and pd.api.types.infer_dtype(column) in ("string", "integer")
+    return role.kind == "categorical" or (role.kind == "numeric" and not (as_numbers(column) % 1 > 0).any())
+
+
+def _entity_columns(frame: pd.DataFrame, times: Array) -> list[Label] | None:
+    """The fewest columns that tell apart the rows of one time; None if there are none."""
+    moments = pd.factorize(times)[0]
+    # All rows of some of the times, since a sample of rows would seem unique.
+    probe = np.flatnonzero(moments % (len(times) // _PROBE_ROWS + 1) == 0)
+    codes = {name: pd.factorize(column.iloc[probe])[0] + 1 for name, column in frame.items()}
+    # A row's id tells rows apart too, but makes no series.
+    codes = {name: found for name, found in codes.items() if found.max() <= len(probe) / 2}
+    chosen: list[Label] = []
+    key = pd.factorize(moments[probe])[0]
+    while key.max() + 1 < _UNIQUE * len(probe):
+        if not codes or len(chosen) == _MAX_ENTITY_COLUMNS:
+            return None
+        keys = {name: pd.factorize(key * (found.max() + 1) + found)[0] for name, found in codes.items()}
+        # Of the columns that suffice, the one with the fewest values; else the one that comes nearest.
+        best = max(keys, key=lambda name: (min(keys[name].max() + 1, _UNIQUE * len(probe)), -codes[name].max()))
+        chosen.append(best)
+        key = keys[best]
+        del codes[best]
+    return chosen
+
+
+def _codes(frame: pd.DataFrame) -> Array:
+    codes = np.zeros(len(frame), np.int64)
+    for _, column in frame.items():
+        codes = pd.factorize(codes * (len(frame) + 1) + pd.factorize(column)[0] + 1)[0]
+    return codes

@@ -1,0 +1,61 @@
+"""Find the column that sets a number's scale, as `measure` or `unit` does for `value` in a long table."""
+
+import numpy as np
+
+from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.features.scale import Scale
+from aimnet_airflow.model.features.values import words_of
+
+_UNIT_WORDS = {"measure", "measurement", "unit", "units", "uom", "metric", "indicator", "variable", "parameter"}
+_UNIT_WORDS |= {"analyte", "pollutant", "test", "kpi", "series", "currency", "nutrient", "element", "attribute"}
+_VALUE_WORDS = {"value", "val", "reading", "result", "measurement", "observation"}
+_MIN_CELLS = 10  # of a group, to know its scale
+_MIN_DISTINCT = 5  # A group with fewer values has a list of prices, not a scale.
+_SMALL, _SMALL_SHARE = 0.25, 0.1  # This share of cells lies in groups that vary this little beside the column.
+# Where no name says so, a few groups whose deviations differ this many times are taken for units.
+_MAX_UNNAMED_GROUPS, _DIFFERENT = 40, 30
+# A gap whose group has no scale is estimated poorly, so few may be of that kind, unless one scale is hopeless.
+_UNSCALED, _UNSCALED_IF_FAR_APART, _FAR_APART = 0.1, 0.5, 1_000
+
+
+def find_unit(name: Label, numbers: Array, candidates: dict[Label, Array]) -> Label | None:
+    """Which of the `candidates`, each a column's codes, divides the numbers into scales of their own."""
+    found = {}
+    for by, codes in candidates.items() if not np.isnan(numbers).all() else ():
+        named = bool(_UNIT_WORDS & set(words_of(by))) or words_of(name)[-1] in _VALUE_WORDS
+        if (named or codes.max() < _MAX_UNNAMED_GROUPS) and (size := _typical_deviation(numbers, codes, named)):
+            found[by] = size
+    return min(found, key=found.__getitem__, default=None)
+
+
+def _typical_deviation(numbers: Array, codes: Array, named: bool) -> float | None:
+    """Within these groups, if they are units."""
+    seen, n_groups = ~np.isnan(numbers), codes.max() + 2
+    values, groups = numbers[seen], codes[seen] + 1  # Group 0 is the rows that lack the column.
+    cells = np.bincount(groups, minlength=n_groups)
+    means = np.bincount(groups, values, n_groups) / np.maximum(cells, 1)
+    squares = np.bincount(groups, np.square(values - means[groups]), n_groups)
+    deviations, scaled = np.sqrt(squares / np.maximum(cells, 1)), (cells >= _MIN_CELLS) & (np.arange(n_groups) > 0)
+    if scaled.sum() < 2 or cells[scaled & (deviations < _SMALL * values.std())].sum() < _SMALL_SHARE * len(values):
+        return None
+    distinct = np.bincount(np.unique(groups + 1j * values).real.astype(int), minlength=n_groups)
+    varied = scaled & (distinct >= _MIN_DISTINCT) & (deviations > 0)
+    if cells[varied].sum() < len(values) / 2:
+        return None
+    means, deviations, ratio = means[varied], deviations[varied], deviations[varied].max() / deviations[varied].min()
+    # The groups of one skewed amount differ in their deviations too, but each reaches down to where the others lie.
+    if not named and (ratio < _DIFFERENT or (means - deviations).max() < (means + deviations).min()):
+        return None
+    unscaled = (~scaled[codes[~seen] + 1]).sum() / max((~seen).sum(), 1)
+    if unscaled > (_UNSCALED_IF_FAR_APART if named and ratio > _FAR_APART else _UNSCALED):
+        return None
+    return float(np.exp(np.average(np.log(deviations), weights=cells[varied])))
+
+
+def scale_by_group(scale: Scale, numbers: Array, codes: Array, continuous: bool) -> Scale:
+    order = np.argsort(codes, kind="stable")
+    groups = np.split(numbers[order], np.searchsorted(codes[order], np.arange(codes.max() + 1)))[1:]
+    enough = [np.count_nonzero(~np.isnan(group)) >= _MIN_CELLS for group in groups]
+    return scale.of_groups(
+        [Scale.fit(group, continuous) if fits else None for group, fits in zip(groups, enough, strict=True)]
+    )

@@ -1,0 +1,1 @@
+"""How a model is stored, declared apart from the classes that it is made of."""

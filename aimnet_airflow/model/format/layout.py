@@ -1,0 +1,103 @@
+"""Format version 2: every record that a model's manifest may hold, and its fields.
+
+A manifest is JSON. In it an array is {"array": its key among the file's tensors}, a mapping is {"pairs": [[key, value],
+...]}, and a record is {"record": its name here, and its fields}.
+
+These names are the format. To rename a class's attribute, write `stored_name=attribute` here. To add, drop or change
+the meaning of a field, raise FORMAT_VERSION and add a migration and a fixture.
+"""
+
+from typing import NamedTuple
+
+from aimnet_airflow.model.calibration.blocks import Blocks
+from aimnet_airflow.model.calibration.calibrated import Calibrated
+from aimnet_airflow.model.calibration.categories import CategoryCalibration
+from aimnet_airflow.model.calibration.numbers import NumberCalibration
+from aimnet_airflow.model.calibration.platt import PlattScaling
+from aimnet_airflow.model.calibration.scores import Score
+from aimnet_airflow.model.config import Config
+from aimnet_airflow.model.ensemble import Ensemble
+from aimnet_airflow.model.features.encoding import CategoryFeature, Encoding, NumberFeature
+from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.features.scale import Scale
+from aimnet_airflow.model.fitted import Model
+from aimnet_airflow.model.formulas import Formula
+from aimnet_airflow.model.missingness.conditions import Compares, InGroups, IsNull
+from aimnet_airflow.model.missingness.null_rules import NullRule
+from aimnet_airflow.model.predictors.aimnet import AimNetPredictor
+from aimnet_airflow.model.predictors.counts import Cooccurrence, CountPredictor
+from aimnet_airflow.model.predictors.knn import KnnPredictor, Metric
+from aimnet_airflow.model.predictors.linear import LinearPredictor
+from aimnet_airflow.model.predictors.prior import PriorPredictor
+from aimnet_airflow.model.predictors.search import Points
+from aimnet_airflow.model.rules.dependencies import Dependency
+from aimnet_airflow.model.rules.equations import Product, Sum
+from aimnet_airflow.model.rules.flags import OneOf
+from aimnet_airflow.model.rules.orders import Order
+from aimnet_airflow.model.rules.ruleset import RuleSet
+from aimnet_airflow.model.stacking.categories import CategoryStacker
+from aimnet_airflow.model.stacking.masses import MassStacker
+from aimnet_airflow.model.stacking.numbers import NumberStacker
+from aimnet_airflow.model.state import State
+
+
+class Record(NamedTuple):
+    cls: type
+    fields: dict[str, str]  # each stored name, and the attribute that holds it
+
+
+def _record(cls: type, names: str, **renamed: str) -> Record:
+    return Record(cls, {name: name for name in names.split()} | renamed)
+
+
+RECORDS = {
+    "state": _record(State, "parameters roles null_rules model"),
+    "role": _record(Role, "kind fill reason named declared ordered factual markers"),
+    "model": _record(Model, "ensemble scattered in_blocks scores rules"),
+    # Verdicts on NULLs
+    "null_rule": _record(NullRule, "kind conditions whole_column null_share null_share_elsewhere"),
+    "is_null": _record(IsNull, "column null"),
+    "in_groups": _record(InGroups, "column groups inside part"),
+    "compares": _record(Compares, "column operator threshold is_date if_null"),
+    # Features
+    "encoding": _record(Encoding, "categorical numeric n_category_targets n_number_targets groups markers"),
+    "category_feature": _record(CategoryFeature, "column part categories"),
+    "number_feature": _record(NumberFeature, "column part scale unit recurring"),
+    "scale": _record(
+        Scale,
+        "knee centre deviation low high step tolerance share mean std median bulk decimals clock support spikes holes",
+    ),
+    # Predictors
+    "ensemble": _record(Ensemble, "aimnet prior others fingerprints"),
+    "config": _record(
+        Config,
+        "width attention hidden domain_size dropout copy_gaps scales formulas counts rules near_rows "
+        "steps epochs last_steps batch learning_rate weight_decay",
+    ),
+    "aimnet": _record(AimNetPredictor, "encoding config weights"),
+    "prior": _record(PriorPredictor, "frequencies moments"),
+    "linear": _record(LinearPredictor, "on_plain_scale on_learnt_scale"),
+    "formula": _record(Formula, "terms weights intercept error"),
+    "counts": _record(CountPredictor, "tables"),
+    "cooccurrence": _record(Cooccurrence, "feature keys codes counts totals association"),
+    "knn": _record(KnnPredictor, "stored codes z metrics"),
+    "points": _record(Points, "coordinates uncertainty"),
+    "metric": _record(Metric, "target features sizes weights penalties reach holes"),
+    # Stacking and calibration
+    "calibrated": _record(Calibrated, "calibration score"),
+    "category_calibration": _record(CategoryCalibration, "stacker platt"),
+    "number_calibration": _record(NumberCalibration, "stacker masses edges ratios bounds platt"),
+    "category_stacker": _record(CategoryStacker, "weights"),
+    "number_stacker": _record(NumberStacker, "span weights spread_weights"),
+    "mass_stacker": _record(MassStacker, "n_candidates weights"),
+    "platt": _record(PlattScaling, "weights ceiling"),
+    "score": _record(Score, "metric model baseline cells informative right_at right"),
+    "blocks": _record(Blocks, "key having"),
+    # Row rules
+    "rules": _record(RuleSet, "rules"),
+    "sum": _record(Sum, "columns signs constant slack floors reliability"),
+    "product": _record(Product, "columns constant steps reliability"),
+    "one_of": _record(OneOf, "columns exactly reliability"),
+    "order": _record(Order, "smaller larger"),
+    "dependency": _record(Dependency, "key column values confidence observed"),
+}

@@ -1,0 +1,1 @@
+"""Whether a NULL is a gap, a fact or doubtful."""

@@ -1,0 +1,1 @@
+"""The predictors. Each gives a distribution for a cell; `base.py` has their interface."""

@@ -1,0 +1,1 @@
+"""Row rules: learnt from the observed rows, and obeyed by the filled ones."""

@@ -1,0 +1,131 @@
+"""Sums and products: a total and its parts, shares of a whole, a quantity times a price."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.formulas import find_identity
+from aimnet_airflow.model.rules.base import Bounds, Values, complete_rows, reliability
+
+_MAX_SEARCHED = 40  # columns. An equation is found from any one of its own.
+_SEARCH_ROWS = 400
+_UNIT_WEIGHT = 0.05  # A fitted weight this near 1 or -1 is tried as that.
+_FLOAT_NOISE = 1e-6  # of a value; enough for single precision
+_SHARP = 0.1  # Rounding may blur an equation by at most this share of each column's deviation.
+
+
+@dataclass
+class Sum:
+    """The columns, each with its sign, add up to a constant."""
+
+    columns: list[Label]
+    signs: list[int]
+    constant: float
+    slack: float  # what rounding may leave over
+    floors: list[float]  # 0 for a column that is never negative, else minus infinity
+    reliability: float = 0.0
+
+    def bounds(self, column: Label, values: Values) -> Bounds:
+        own, n = self.signs[self.columns.index(column)], len(values[column])
+        low, high = np.full((2, n), own * self.constant, float)
+        for name, sign, floor in zip(self.columns, self.signs, self.floors, strict=True):
+            if name != column:
+                least, most = (np.where(np.isnan(values[name]), end, values[name]) for end in (floor, np.inf))
+                low, high = (low - most, high - least) if sign == own else (low + least, high + most)
+        return Bounds(low, high, self.reliability)
+
+    def broken(self, values: Values) -> Array:
+        terms = np.array([sign * values[name] for name, sign in zip(self.columns, self.signs, strict=True)])
+        return np.abs(terms.sum(0) - self.constant) > self.slack + _FLOAT_NOISE * np.abs(terms).sum(0)
+
+    def describe(self) -> str:
+        left, right = (
+            " + ".join(f'"{n}"' for n, s in zip(self.columns, self.signs, strict=True) if s == side) for side in (1, -1)
+        )
+        constant = f"{self.constant:g}" if self.constant in (1, 100) else "a constant"
+        return f"{left} = {' + '.join(filter(None, [right, self.constant and constant]))}"
+
+
+@dataclass
+class Product:
+    """The first column is the product of the others and a constant."""
+
+    columns: list[Label]
+    constant: float
+    steps: list[float]  # to which each column may have been rounded; 0 if it was not
+    reliability: float = 0.0
+
+    def bounds(self, column: Label, values: Values) -> Bounds:
+        others = self.constant * np.prod([values[name] for name in self.columns[1:] if name != column], 0)
+        value = others if column == self.columns[0] else values[self.columns[0]] / np.where(others == 0, np.nan, others)
+        return Bounds(value, value, self.reliability)
+
+    def broken(self, values: Values) -> Array:
+        result, *factors = (values[name] for name in self.columns)
+        product = self.constant * np.prod(factors, 0)
+        widest = abs(self.constant) * np.prod(
+            [np.abs(f) + step / 2 for f, step in zip(factors, self.steps[1:], strict=True)], 0
+        )
+        return np.abs(result - product) > widest - np.abs(product) + self.steps[0] / 2 + _FLOAT_NOISE * np.abs(product)
+
+    def describe(self) -> str:
+        factors = [f'"{name}"' for name in self.columns[1:]] + ([] if self.constant == 1 else ["a constant"])
+        return f'"{self.columns[0]}" = {" * ".join(factors)}'
+
+
+def find_equations(values: Values, steps: dict[Label, float], searched: list[Label]) -> list[Sum | Product]:
+    """Among the quantities in `steps`, the equations that hold one of the `searched` columns."""
+    names, found = list(steps), {}
+    if len(names) < 2:
+        return []
+    sample = np.column_stack([values[name][:: len(values[name]) // (4 * _SEARCH_ROWS) + 1] for name in names])
+    logs = np.log(np.where(sample == 0, np.nan, np.abs(sample)))
+    for make, numbers in ((_sums, sample), (_products, logs)):
+        explained: set[Label] = set()
+        for name in searched[:_MAX_SEARCHED]:
+            if name in explained or (identity := find_identity(numbers, names.index(name), _SEARCH_ROWS)) is None:
+                continue
+            terms, weights = identity
+            if np.abs(np.abs(weights) - 1).max() > _UNIT_WEIGHT:
+                continue
+            columns, signs = [name, *(names[i] for i in terms)], [1, *(-int(sign) for sign in np.sign(weights))]
+            complete = complete_rows(values, columns)
+            for rule in (
+                make(columns, signs, {n: values[n][complete] for n in columns}, steps) if complete.any() else ()
+            ):
+                if share := reliability(rule.broken(values), complete):
+                    found[make, frozenset(columns)] = replace(rule, reliability=share)
+                    explained.update(columns)
+                    break
+    return list(found.values())
+
+
+def _sums(columns: list[Label], signs: list[int], values: Values, steps: dict[Label, float]) -> Iterator[Sum]:
+    """The exact sum, and then the one of rounded terms."""
+    if signs.count(-1) == 1 and len(signs) > 2:  # A total reads best on the left.
+        signs = [-sign for sign in signs]
+    totals = sum(sign * values[name] for name, sign in zip(columns, signs, strict=True))
+    constant = float(np.round(np.median(totals), 6)) + 0.0
+    floors = [0.0 if values[name].min() >= 0 else -np.inf for name in columns]
+    rounding = sum(steps[name] for name in columns) / 2
+    for slack in (0.0, rounding):
+        if slack < _SHARP * min(values[name].std() for name in columns):
+            yield Sum(columns, signs, constant, slack, floors)
+
+
+def _products(columns: list[Label], signs: list[int], values: Values, steps: dict[Label, float]) -> Iterator[Product]:
+    """With the result alone rounded, and then with any one factor or all of them rounded, as a unit price or a rate is."""
+    lone = [name for name, sign in zip(columns, signs, strict=True) if signs.count(sign) == 1]
+    if len(columns) < 3 or not lone:
+        return
+    factors = [name for name in columns if name != lone[0]]
+    product = np.prod([values[name] for name in factors], 0)
+    ratio = float(np.median(values[lone[0]][product != 0] / product[product != 0])) if product.any() else 0.0
+    fine = [name for name in factors if steps[name] < _SHARP * values[name].std()]
+    for constant in dict.fromkeys(float(f"{ratio:.{digits}g}") for digits in (2, 6)):
+        for rounded in ([], *([name] for name in fine), fine):
+            yield Product(
+                [lone[0], *factors], constant, [steps[lone[0]], *(steps[n] * (n in rounded) for n in factors)]
+            )

@@ -1,0 +1,1 @@
+"""Combine the predictors' distributions, with weights learnt on held-out cells."""

@@ -1,0 +1,95 @@
+"""What a person needs in order to settle a table's doubtful NULLs. Nothing here writes to the warehouse."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from aimnet_airflow.model.features.roles import NEARLY_EMPTY
+from aimnet_airflow.model.missingness.conditions import IsNull
+from aimnet_airflow.model.missingness.null_rules import NullRule
+from aimnet_airflow.model.missingness.verdicts import in_force
+from aimnet_airflow.model.options import OTHER_COLUMNS, Options
+from aimnet_airflow.settings import Settings
+from aimnet_airflow.state.record import Record
+from aimnet_airflow.steps.preview import look_ahead
+from aimnet_airflow.steps.reading import roles_of
+from aimnet_airflow.summary import right_means
+from aimnet_airflow.warehouse.base import Warehouse, quote
+
+_TRIAL_ROWS = 5_000  # with NULLs under review, which are filled on trial
+
+
+@dataclass
+class Case:
+    """One column. Its evidence holds values from the table."""
+
+    column: str
+    verdict: Literal["doubtful", "fact", "nearly empty"]
+    evidence: list[str]
+    cells: int  # at stake
+    other_gaps: int  # its NULLs that are being filled
+    if_filled: str = "It has too few values to learn from."
+    only_where: str | None = None  # a condition that leaves the cells at stake alone, and the other gaps filled
+
+
+@dataclass
+class Review:
+    source: str
+    rows: int
+    cases: list[Case]
+
+
+def review(warehouse: Warehouse, table: str, settings: Settings) -> Review:
+    record, sample, roles, rules = look_ahead(warehouse, table, settings)
+    cases = []
+    for name, report in record.columns.items():
+        at_stake = sum(report.withheld.values())
+        if roles[name].reason == NEARLY_EMPTY and not record.options.verdict_on(name):
+            cases.append(Case(name, "nearly empty", [NEARLY_EMPTY], report.gaps, 0))
+        elif (standing := in_force(rules, name, record.options)) and at_stake:
+            case = Case(
+                name,
+                "doubtful" if "needs_review" in report.withheld else "fact",
+                [r.describe(with_values=True) for r in standing],
+                at_stake,
+                report.gaps - at_stake,
+            )
+            case.only_where = _only_where(standing) if case.other_gaps and case.verdict == "doubtful" else None
+            cases.append(case)
+    if cases:
+        _fill_on_trial(record, sample, cases)
+    return Review(str(record.source.table), record.rows, sorted(cases, key=lambda case: case.verdict))
+
+
+def _only_where(rules: list[NullRule]) -> str | None:
+    clauses = []
+    for rule in rules:
+        nulls = [condition for condition in rule.conditions if isinstance(condition, IsNull)]
+        if rule.whole_column or len(nulls) < len(rule.conditions):
+            return None
+        clauses.append(" OR ".join(f"{quote(str(c.column))} IS {'NOT ' if c.null else ''}NULL" for c in nulls))
+    return clauses[0] if len(clauses) == 1 else " AND ".join(f"({clause})" for clause in clauses)
+
+
+def _fill_on_trial(record: Record, sample: pd.DataFrame, cases: list[Case]) -> None:
+    """With a model that takes the NULLs under review for gaps, and is then thrown away."""
+    from aimnet_airflow.model.imputer import AimNetImputer
+
+    nulls = {OTHER_COLUMNS: "fact"} | {case.column: "gap" for case in cases}
+    trial = record.model_copy(
+        update={"settings": record.settings.model_copy(update={"nulls": nulls, "estimate": "likely"})}
+    )
+    imputer = AimNetImputer(**trial.settings.model_dump(include=set(Options.model_fields)))
+    imputer.fit(sample, roles=roles_of(trial, sample), null_rules={})
+    gappy = sample[sample[[case.column for case in cases]].isna().any(axis=1)]
+    result = imputer.impute(gappy.sample(min(len(gappy), _TRIAL_ROWS), random_state=0))
+    for case in cases:
+        status = result.status[case.column].dropna()
+        if not len(status):
+            continue
+        filled = status.index[status == "imputed"]
+        case.if_filled = "None could be filled: the rest of the row says too little."
+        if len(filled):
+            right = f"about {result.confidence[case.column][filled].mean():.0%} of those {right_means(imputer.describe_tolerance(case.column))}"
+            case.if_filled = f"{len(filled) / len(status):.0%} could be filled, {right}."

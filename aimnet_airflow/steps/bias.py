@@ -1,0 +1,36 @@
+"""Notice when filling has moved a column's shares or its total, as writing the likeliest value does."""
+
+import math
+
+from aimnet_airflow.alerts.profile import Profile
+from aimnet_airflow.state.record import ColumnReport
+
+_ERRORS = 3
+_SHARE_POINTS, _TOTAL_SHARE = 0.02, 0.02  # A smaller move matters to nobody, however certain it is.
+
+
+def describe_bias(report: ColumnReport, observed: Profile, imputed: Profile, rows: int, estimate: str) -> str | None:
+    """A sentence with the remedy, which names no value; None if sampling explains the difference."""
+    if estimate == "draw" or not observed.values or not imputed.values:
+        return None
+    weight, sampling = (
+        report.filled / (rows - report.gaps + report.filled),
+        math.sqrt(1 / observed.values + 1 / imputed.values),
+    )
+    if report.role != "numeric":
+        moves = {value: imputed.shares.get(value, 0) - share for value, share in observed.shares.items()}
+        value = max(moves, key=lambda value: abs(moves[value]), default=None)
+        if value is None or abs(moves[value]) < max(_SHARE_POINTS / weight, _ERRORS * sampling / 2):
+            return None
+        before, after = observed.shares[value], observed.shares[value] + weight * moves[value]
+        return f"Filling moved one value's share from {before:.0%} to {after:.0%}. For shares, set `estimate: draw`."
+    if estimate == "mean" or not observed.mean or observed.deviation is None or imputed.mean is None:
+        return None
+    move = imputed.mean - observed.mean
+    if abs(move) < max(
+        _TOTAL_SHARE * max(abs(observed.mean), observed.deviation / 10) / weight,
+        _ERRORS * sampling * observed.deviation,
+    ):
+        return None
+    change = f"{weight * move / abs(observed.mean):+.0%}"
+    return f"Filling moved the average by {change}, and a total moves with it. For totals, set `estimate: mean`."
