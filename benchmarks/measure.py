@@ -35,7 +35,7 @@ def measure(case: Case, method: str, seed: int) -> Figures:
     start = time.perf_counter()
     result = imputer.fit(gappy).impute(gappy)
     seconds = time.perf_counter() - start
-    return {"seconds": seconds} | _quality(case, result.values) | _honesty(case, result)
+    return {"seconds": seconds} | _quality(case, result.values) | honesty(case, result, numbers_of(gappy))
 
 
 def _at_hidden(case: Case, frame: pd.DataFrame, columns: list[str]) -> np.ndarray:
@@ -53,10 +53,11 @@ def _quality(case: Case, values: pd.DataFrame) -> Figures:
     return figures
 
 
-def _honesty(case: Case, result) -> Figures:
-    truth, numbers, figures = case.truth, numbers_of(case.truth), {}
+def honesty(case: Case, result, numbers: list[str]) -> Figures:
+    truth, figures = case.truth, {}
+    categories = [name for name in truth if name not in numbers]
     near = (result.values[numbers] - truth[numbers]).abs() <= result.tolerance[numbers] * (1 + 1e-9)
-    for kind, columns, right in (("category", categories_of(truth), result.values == truth), ("number", numbers, near)):
+    for kind, columns, right in (("category", categories, result.values == truth), ("number", numbers, near)):
         if len(confidence := _at_hidden(case, result.confidence, columns)):
             right = _at_hidden(case, right, columns)
             # Expected calibration error, over ten bins of equal width.

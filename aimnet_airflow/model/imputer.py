@@ -202,7 +202,7 @@ class AimNetImputer:
         """Each learnt column's quality on held-out cells, beside that of its mean or mode."""
         scores = [asdict(score) for score in self.model_.scores] if self.model_ else []
         index = self.model_.encoding.targets if self.model_ else []
-        table = pd.DataFrame(scores, index, ["metric", "model", "baseline", "cells", "informative"])
+        table = pd.DataFrame(scores, index, ["metric", "model", "baseline", "cells", "informative", "right"])
         return table.loc[[name for name in self.roles_ if name in index]]
 
     @property

@@ -19,10 +19,12 @@ _DISTINCT = 0.85  # A column with more distinct values than this share of the ro
 _MIN_BLOCKS = 3  # with values, so that one can be held out
 _IN_BLOCKS = 0.1  # the share of the gaps, beyond chance, that must lie in blocks
 _SIGNIFICANT = 4  # standard errors
-_AS_GOOD = 0.1  # Of the keys that explain about the same share, the one with the largest blocks is taken.
+_AS_GOOD = 0.01  # Of the keys that explain about the same share, the one with the largest blocks is taken.
+_BY_ENTITY = 0.8  # If whole entities hold this share of the gaps, stretches of time are not looked for.
 _PERSISTENCE = 0.3  # how much likelier a gap is to follow a gap, from 0 to 1
 _FOLD_SHARE = 0.2  # of the blocks, or of the observed cells
-_ENOUGH_BLOCKS, _MAX_FOLDS = 100, 4  # Each fold trains another network, so more are used only while blocks are few.
+# Each fold trains another network, and two train side by side. The second pair is worth its time while blocks are few.
+_FOLDS, _FOLDS_IF_FEW, _FEW_BLOCKS = 2, 4, 300
 _MANY_ENTITIES = 50
 _MAX_STRETCHES = 1_000
 
@@ -63,7 +65,7 @@ def find_holdouts(
                 found[name] = replace(by_key, folds=by_key.folds[:1])
             continue
         # Rows that are sorted by entity also make stretches, and the entity says more.
-        by_time = None if by_key and by_key.share > 1 - 2 * _AS_GOOD else _by_time(series, missing, observed, rng)
+        by_time = None if by_key and by_key.share > _BY_ENTITY else _by_time(series, missing, observed, rng)
         if holdout := by_time or by_key:
             found[name] = holdout
     return found
@@ -164,4 +166,4 @@ def _stretches(gaps: Array, entities: Array, rng: np.random.Generator) -> Array:
 
 
 def _n_folds(blocks_per_fold: int) -> int:
-    return int(np.clip(np.ceil(_ENOUGH_BLOCKS / max(blocks_per_fold, 1)), 1, _MAX_FOLDS))
+    return _FOLDS_IF_FEW if blocks_per_fold < _FEW_BLOCKS else _FOLDS

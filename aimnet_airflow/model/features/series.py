@@ -1,6 +1,8 @@
 """Find a table's time and entity, if its rows are measurements at regular times."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ _CALENDAR = ("year", "month", "day", "hour", "minute")
 _TIME_WORDS = {"year", "yr", "time", "t", "date", "day", "week", "month", "quarter", "period", "wave", "visit", "step"}
 _TIME_WORDS |= {"ts", "timestamp", "epoch", "hour", "at", "on"}
 _MAX_TIMES, _MAX_ENTITY_COLUMNS, _MAX_CANDIDATES = 3, 3, 24
+_MAX_TRIES = 3  # of entities, for each time
 _PROBE_ROWS = 4_000
 _COMPLETE = 0.95  # A time or entity column has a value in this share of rows.
 _UNIQUE = 0.97  # Entity and time tell this share of rows apart: a clock change or a reload repeats a few.
@@ -31,7 +34,6 @@ class Series:
     order: Array  # the positions of the rows that have a time, by entity and then time
     entities: Array  # a code for each of those, rising
     times: Array  # of each of those
-    seconds: bool  # whether the times are seconds since 1970
 
     def is_smooth(self, numbers: Array) -> bool:
         """Whether a value resembles the one before it more than it does its entity's others."""
@@ -64,36 +66,37 @@ def runs_of(flags: Array, entities: Array) -> tuple[Array, Array]:
 
 def find_series(frame: pd.DataFrame, roles: dict[Label, Role]) -> Series | None:
     complete = [name for name in frame.columns if frame[name].count() >= max(_COMPLETE * len(frame), _MIN_STEPS)]
-    for columns, times, seconds in _times(frame[complete], roles)[:_MAX_TIMES]:
+    for columns, times in _times(frame[complete], roles)[:_MAX_TIMES]:
         others = [name for name in complete if name not in columns and _may_name_entities(frame[name], roles[name])]
-        entity_columns = _entity_columns(frame[others[:_MAX_CANDIDATES]], times)
-        if entity_columns is None:
-            continue
-        entities = _codes(frame[entity_columns])
-        order = np.lexsort((times, entities))
-        order = order[~np.isnan(times[order])]
-        steps = np.diff(times[order])[np.diff(entities[order]) == 0]
-        if len(steps) < (1 - 1 / _MIN_LENGTH) * len(order):
-            continue
-        if (np.abs(steps - np.median(steps)) <= _SAME_STEP * np.median(steps)).mean() >= _REGULAR:
-            return Series(columns, entity_columns, order, entities[order], times[order], seconds)
+        for entity_columns in islice(_entity_columns(frame[others[:_MAX_CANDIDATES]], times), _MAX_TRIES):
+            entities = _codes(frame[entity_columns])
+            order = np.lexsort((times, entities))
+            order = order[~np.isnan(times[order])]
+            if _is_regular(times[order], entities[order]):
+                return Series(columns, entity_columns, order, entities[order], times[order])
     return None
 
 
-def _times(frame: pd.DataFrame, roles: dict[Label, Role]) -> list[tuple[list[Label], Array, bool]]:
-    """What could be the time, likeliest first: its columns, its values, and whether those are seconds."""
+def _is_regular(times: Array, entities: Array) -> bool:
+    steps = np.diff(times)[np.diff(entities) == 0]
+    if len(steps) < (1 - 1 / _MIN_LENGTH) * len(times):
+        return False
+    usual = np.median(steps)
+    return bool(usual > 0 and (np.abs(steps - usual) <= _SAME_STEP * usual).mean() >= _REGULAR)
+
+
+def _times(frame: pd.DataFrame, roles: dict[Label, Role]) -> list[tuple[list[Label], Array]]:
+    """What could be the time, likeliest first: its columns and its values."""
     parts = {part: name for name in frame.columns for part in _CALENDAR if words_of(name) == [part]}
     parts = {part: name for part, name in parts.items() if not np.isnan(as_numbers(frame[name][:1])).any()}
     dates = [name for name in frame.columns if roles[name].kind == "datetime"]
-    found = [([name, *parts.values()], as_seconds(frame[name]), True) for name in dates]
+    found = [([name, *parts.values()], as_seconds(frame[name])) for name in dates]
     if "month" in parts and len(parts) > 1:
         # A leap year stands in for a missing one, so that every day of the calendar exists.
         fields = {"year": 2000, "day": 1} | {part: as_numbers(frame[name]) for part, name in parts.items()}
-        found.append(
-            ([*parts.values(), *dates], as_seconds(pd.to_datetime(pd.DataFrame(fields), errors="coerce")), True)
-        )
+        found.append(([*parts.values(), *dates], as_seconds(pd.to_datetime(pd.DataFrame(fields), errors="coerce"))))
     found += [
-        ([name], as_numbers(frame[name]), False)
+        ([name], as_numbers(frame[name]))
         for name in frame.columns
         if words_of(name)[-1] in _TIME_WORDS and name not in dates
     ]
@@ -106,26 +109,34 @@ def _may_name_entities(column: pd.Series, role: Role) -> bool:
     return role.kind == "categorical" or (role.kind == "numeric" and not (as_numbers(column) % 1 > 0).any())
 
 
-def _entity_columns(frame: pd.DataFrame, times: Array) -> list[Label] | None:
-    """The fewest columns that tell apart the rows of one time; None if there are none."""
+def _entity_columns(frame: pd.DataFrame, times: Array) -> Iterator[list[Label]]:
+    """Sets of as few columns as tell apart the rows of one time."""
     moments = pd.factorize(times)[0]
     # All rows of some of the times, since a sample of rows would seem unique.
     probe = np.flatnonzero(moments % (len(times) // _PROBE_ROWS + 1) == 0)
+    key, enough = pd.factorize(moments[probe])[0], _UNIQUE * len(probe)
+    if key.max() + 1 >= enough:
+        yield []
     codes = {name: pd.factorize(column.iloc[probe])[0] + 1 for name, column in frame.items()}
     # A row's id tells rows apart too, but makes no series.
     codes = {name: found for name, found in codes.items() if found.max() <= len(probe) / 2}
     chosen: list[Label] = []
-    key = pd.factorize(moments[probe])[0]
-    while key.max() + 1 < _UNIQUE * len(probe):
-        if not codes or len(chosen) == _MAX_ENTITY_COLUMNS:
-            return None
+    while codes and len(chosen) < _MAX_ENTITY_COLUMNS:
         keys = {name: pd.factorize(key * (found.max() + 1) + found)[0] for name, found in codes.items()}
-        # Of the columns that suffice, the one with the fewest values; else the one that comes nearest.
-        best = max(keys, key=lambda name: (min(keys[name].max() + 1, _UNIQUE * len(probe)), -codes[name].max()))
+        ranked = sorted(keys, key=lambda name: (-keys[name].max(), codes[name].max()))
+        if sufficient := [name for name in ranked if keys[name].max() + 1 >= enough]:
+            yield from ([*chosen, name] for name in sufficient)
+            return
+        # A column of many values tells many rows apart by luck, so a step is judged by how well it uses its values.
+        best = max(
+            ranked,
+            key=lambda name: (
+                (keys[name].max() + 1) / (key.max() + 1) / np.sqrt(codes[name].max()) * (keys[name].max() > key.max())
+            ),
+        )
         chosen.append(best)
         key = keys[best]
         del codes[best]
-    return chosen
 
 
 def _codes(frame: pd.DataFrame) -> Array:

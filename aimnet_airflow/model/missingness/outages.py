@@ -5,7 +5,7 @@ import numpy as np
 from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.features.series import Series, runs_of
 
-_SHORT_INSIDE, _SHORT_AT_END = 0.34, 0.15  # of the entity's rows
+_SHORT_INSIDE, _SHORT_AT_END = 0.34, 0.25  # of the entity's rows
 _MOST = 0.75
 
 

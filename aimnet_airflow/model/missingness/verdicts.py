@@ -9,6 +9,7 @@ import pandas as pd
 from aimnet_airflow.model.arrays import Array, Label
 from aimnet_airflow.model.features.roles import Role
 from aimnet_airflow.model.missingness import outages
+from aimnet_airflow.model.missingness.blocks import is_block
 from aimnet_airflow.model.missingness.context import Context
 from aimnet_airflow.model.missingness.facts import find_facts
 from aimnet_airflow.model.missingness.null_rules import Kind, NullRule, NullRules, covered
@@ -17,20 +18,14 @@ from aimnet_airflow.model.options import Options
 
 _MOST = 0.5
 _MAX_REGIONS = 4
+_SMALL_CORNER = 0.05  # of the NULLs
 _VALUE_CELLS, _MAX_VALUE_ROWS, _ABSENCE_CELLS = 1_000_000, 20_000, 2_000_000  # bound the rows that are searched
-_NEARLY_ALL = 0.95
-
-# A block of columns that are absent together. A few such rows are a slip, such as a form that was lost.
-_BLOCK_ROWS, _BLOCK_SHARE = 5, 0.005
-_LARGE_BLOCK = 50  # rows; these are no slip in however large a table
-_BLOCK_COVERAGE = 0.25  # of the column's NULLs: people who skip one question often skip another
-_BLOCK_LIFT = 4
-_NESTED = 0.25  # If all its NULLs lie within another column's, they need to be only this common there.
 
 # NULLs that the row foretells. Where answers are merely refused more often, rows like these still have a value.
 _FORETOLD = 0.6
+_ALL = 0.99
 _CONFINED = 0.3  # If there are none outside a region, they need to be only this common in it.
-_EMPTY_REGION = 0.9  # A region that is this empty is doubtful, even if the column's other NULLs are gaps.
+_EMPTY_REGION = 0.9  # A region that is this empty is doubtful, and the column's other NULLs too if they are common.
 
 
 def find_null_rules(frame: pd.DataFrame, roles: dict[Label, Role], names: Iterable[Label] | None = None) -> NullRules:
@@ -65,6 +60,13 @@ class _Judge:
         self.context = context
 
     def rules_for(self, name: Label) -> list[NullRule]:
+        rules, nulls = self._find(name), self.context.nulls(name)
+        if not rules or rules[-1].is_fact or not rules[-1].whole_column:
+            return rules
+        # Where NULLs are everywhere, some small corner has no value by luck, and is no fact.
+        return [r for r in rules if r.whole_column or r.covers(self.context.frame)[nulls].mean() >= _SMALL_CORNER]
+
+    def _find(self, name: Label) -> list[NullRule]:
         """Each step looks only at the rows that the earlier ones left open."""
         context, series, nulls = self.context, self.context.series, self.context.nulls(name)
         holes = outages.holes(series, nulls) if series else np.zeros(len(nulls), bool)
@@ -90,26 +92,11 @@ class _Judge:
         nulls, open_rows = self.context.nulls(name)[search.rows], open_rows[search.rows]
         while len(rules) < _MAX_REGIONS and (region := search.find(nulls, open_rows, [name])):
             rows = search.rows[region.inside & nulls]
-            enough = len(rows) >= max(_BLOCK_ROWS, min(_BLOCK_SHARE * len(nulls), _LARGE_BLOCK) * (not rules))
-            together = region.null_share >= max(_MOST, min(_BLOCK_LIFT * region.null_share_elsewhere, _NEARLY_ALL))
-            nested = region.coverage >= _NEARLY_ALL and region.null_share >= _NESTED
-            if (
-                not enough
-                or not (nested or (together and region.coverage >= _BLOCK_COVERAGE))
-                or self._is_outage(rows, holes)
-            ):
+            if not is_block(self.context, name, region, rows, holes, is_first=not rules):
                 break
             rules.append(_rule("block", region))
             open_rows = open_rows & ~region.inside
         return rules
-
-    def _is_outage(self, rows: Array, holes: Array) -> bool:
-        """Sensors fail together too, but what they measure goes on, and is smooth from one time to the next."""
-        context = self.context
-        if context.series is None or holes[rows].mean() <= _MOST:
-            return False
-        absent = [name for name in context.numbers if context.nulls(name)[rows].mean() > _MOST]
-        return sum(context.series.is_smooth(context.numbers[name]) for name in absent) >= max(_MOST * len(absent), 1)
 
     def _foretold(self, name: Label, open_rows: Array, ignored: list[Label]) -> list[NullRule]:
         search = self._by_values
@@ -117,15 +104,18 @@ class _Judge:
         nulls, open_rows = self.context.nulls(name)[search.rows], open_rows[search.rows]
         n_nulls = np.count_nonzero(nulls & open_rows)
         while len(regions) < _MAX_REGIONS and (region := search.find(nulls, open_rows, ignored)):
-            if not regions and region.coverage > 0.99 and region.null_share >= _CONFINED:
+            if not regions and region.coverage > _ALL and region.null_share >= _CONFINED:
                 return [_rule("predictable", region, whole_column=True)]
             if region.null_share < _FORETOLD:
                 break
             regions.append(region)
             open_rows = open_rows & ~region.inside
-        if np.count_nonzero(nulls & open_rows) < _MOST * n_nulls:
+        empty = [region for region in regions if region.null_share >= _EMPTY_REGION]
+        if np.count_nonzero(nulls & open_rows) < _MOST * n_nulls or (
+            empty and regions[-1].null_share_elsewhere > _CONFINED
+        ):
             return [_rule("predictable", regions[0], whole_column=True)]
-        return [_rule("predictable", region) for region in regions if region.null_share >= _EMPTY_REGION]
+        return [_rule("predictable", region) for region in empty]
 
     @cached_property
     def _by_absence(self) -> Regions:

@@ -1,0 +1,62 @@
+"""Tell columns that are absent because an event never happened from those that merely tend to be missing together."""
+
+import numpy as np
+import pandas as pd
+
+from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.missingness.context import Context
+from aimnet_airflow.model.missingness.regions import Region
+
+_MIN_ROWS, _MIN_SHARE = 5, 0.005  # Fewer such rows are a slip, such as a form that was lost...
+_LARGE = 50  # ...but so many are none, in however large a table.
+_NEARLY_ALL = 0.95
+_COVERAGE = 0.25  # of the column's NULLs, or the block does not say what they are
+_NESTED = 0.25  # If all its NULLs lie within a block of others, they need to be only this common there.
+_USUALLY_ABSENT = 0.9  # Such a column is absent from any block, and shows nothing.
+_SAME = 0.99  # the rank correlation of two columns that say the same
+
+
+def is_block(context: Context, name: Label, region: Region, rows: Array, holes: Array, is_first: bool) -> bool:
+    """`rows` are the column's NULLs in the `region`. After a first block, smaller ones count too.
+
+    People who skip one question often skip the next, but not always. An event's columns are always absent together.
+    """
+    needed = min(_MIN_SHARE * len(region.inside), _LARGE) if is_first else 0
+    if len(rows) < max(_MIN_ROWS, needed) or _is_outage(context, rows, holes):
+        return False
+    absent = [other for other in context.gappy if other != name and context.nulls(other)[rows].mean() >= _NEARLY_ALL]
+    partners = [other for other in absent if context.nulls(other).mean() < _USUALLY_ABSENT] or absent[:1]
+    always = region.null_share >= _NEARLY_ALL * (1 - _by_chance(context, region)) and region.coverage >= _COVERAGE
+    if len(partners) != 1:
+        return bool(partners) and (always or (region.coverage >= _NEARLY_ALL and region.null_share >= _NESTED))
+    # One column that follows from another, as a ratio does, is missing with it whatever the reason.
+    return always and (region.coverage >= _NEARLY_ALL or not is_first) and not _say_the_same(context, name, partners[0])
+
+
+def _by_chance(context: Context, region: Region) -> float:
+    """The share of the region's rows that lack all its columns only because of scattered gaps."""
+    if len(region.conditions) < 2:
+        return 0.0
+    nulls = np.array([context.nulls(condition.column) for condition in region.conditions])
+    together = nulls.all(0)
+    return float(min(nulls[:, ~together].mean(1).prod() / together.mean(), 0.5))
+
+
+def _is_outage(context: Context, rows: Array, holes: Array) -> bool:
+    """Sensors fail together too, but what they measure goes on, and is smooth from one time to the next."""
+    if context.series is None or holes[rows].mean() <= 0.5:
+        return False
+    absent = [name for name in context.numbers if context.nulls(name)[rows].mean() > 0.5]
+    return sum(context.series.is_smooth(context.numbers[name]) for name in absent) >= max(len(absent) / 2, 1)
+
+
+def _say_the_same(context: Context, first: Label, second: Label) -> bool:
+    """As a number and its logarithm do, or a code and its name."""
+    if "unused" in (context.roles[first].kind, context.roles[second].kind):
+        return False
+    if first in context.numbers and second in context.numbers:
+        ranks = pd.DataFrame({0: context.numbers[first], 1: context.numbers[second]}).dropna().rank()
+        return bool(ranks.nunique().min() > 1 and abs(ranks[0].corr(ranks[1])) >= _SAME)
+    pairs = context.frame[[first, second]].dropna()
+    distinct = pairs.drop_duplicates()
+    return len(distinct) < len(pairs) / 2 and all(distinct[name].is_unique for name in (first, second))
