@@ -91,5 +91,6 @@ def _fill_on_trial(record: Record, sample: pd.DataFrame, cases: list[Case]) -> N
         filled = status.index[status == "imputed"]
         case.if_filled = "None could be filled: the rest of the row says too little."
         if len(filled):
-            right = f"about {result.confidence[case.column][filled].mean():.0%} of those {right_means(imputer.describe_tolerance(case.column))}"
-            case.if_filled = f"{len(filled) / len(status):.0%} could be filled, {right}."
+            share, confidence = len(filled) / len(status), result.confidence[case.column][filled].mean()
+            right = right_means(imputer.describe_tolerance(case.column))
+            case.if_filled = f"{share:.0%} could be filled, about {confidence:.0%} of those {right}."

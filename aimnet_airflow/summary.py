@@ -47,8 +47,8 @@ def _notes(record: Record) -> Iterator[str]:
     for name, report in record.columns.items():
         for marker in report.markers:
             yield (
-                f'In "{name}", {marker} looks like a marker for no value. It is not learnt from, and stays in the shadow. '
-                "List it in `missing_values` to have it filled."
+                f'In "{name}", {marker} looks like a marker for no value. It is not learnt from, '
+                "and stays in the shadow. List it in `missing_values` to have it filled."
             )
         if report.bias:
             yield f'"{name}": {report.bias}'

@@ -32,8 +32,9 @@ def timed(label, *command):
 
 
 def ours(label, url, table, **settings):
+    """Every NULL counts as a gap, as it does for the script."""
     with tempfile.NamedTemporaryFile("w", suffix=".yml") as file:
-        json.dump({"state_schema": "bench_state"} | settings, file)
+        json.dump({"state_schema": "bench_state", "nulls": {"*": "gap"}} | settings, file)
         file.flush()
         return timed(
             label, "-m", "aimnet_airflow", "run", "--json", "--url", url, "--table", table, "--config", file.name

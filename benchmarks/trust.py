@@ -84,7 +84,7 @@ def in_blocks(frame: pd.DataFrame, blocks: pd.Series, columns: list[str], seed: 
 
 
 def measure_blocks(case: Case, seed: int) -> Figures:
-    """`promised` is the summary's figure, and `achieved` the same on the hidden cells; the column where they differ most."""
+    """`promised` is the summary's share right, and `achieved` the true one, in the column where they differ most."""
     columns = list(case.hidden.columns[case.hidden.any()])
     imputer = _imputer(seed, columns=columns, nulls={"*": "gap"}).fit(case.gappy)
     result, truth = imputer.impute(case.gappy), case.truth

@@ -83,7 +83,7 @@ def everything_said(work, caplog, capfd):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, "never present in some groups"),
+        ({}, "never has a value where"),
         ({"where": "country::integer > 0"}, "invalid text representation"),
         (
             {"expectations": {"type": "expect_column_values_to_be_in_set", "column": "country", "value_set": ["x"]}},

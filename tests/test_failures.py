@@ -13,7 +13,7 @@ from tables import STEPS, Database
 
 from aimnet_airflow import AimNetError
 from aimnet_airflow.errors import FormatError, TransientError
-from aimnet_airflow.model import storage
+from aimnet_airflow.model.format import container
 from aimnet_airflow.pipeline import run_on
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.warehouse.connect import connect
@@ -186,7 +186,7 @@ def test_a_damaged_model_is_replaced(db):
 
 def test_what_a_newer_release_stored_is_refused_and_left_alone(db, monkeypatch):
     with monkeypatch.context() as newer:
-        newer.setattr(storage, "FORMAT_VERSION", storage.FORMAT_VERSION + 1)
+        newer.setattr(container, "FORMAT_VERSION", container.FORMAT_VERSION + 1)
         db.with_orders().run()
     with pytest.raises(FormatError, match=r"model has format version \d.*Upgrade"):
         db.run()

@@ -38,7 +38,8 @@ def test_the_demo_runs_from_an_installed_wheel_outside_the_checkout(tmp_path):
     )
     demo = subprocess.run([tmp_path / "site" / "bin" / "aimnet-airflow", "demo"], timeout=600, **options)
     assert demo.returncode == 0, demo.stderr
-    assert "flights_shadow.air_time: 1,175 imputed, 8,255 not_applicable" in demo.stdout
+    assert "flights_shadow.air_time: 9,430 needs_review\n" in demo.stdout
+    assert "weather_shadow.wind_gust: 20,778 not_applicable\n" in demo.stdout
     assert "weather_shadow.pressure: 2,729 imputed" in demo.stdout
 
 

@@ -64,7 +64,7 @@ def test_the_report_is_self_contained_escaped_and_follows_the_colour_scheme(db, 
         assert page.inner_text(".verdict h2") == "Usable, with alerts"
         assert '"net" is 33% NULL' in page.inner_text(".verdict")
         assert NAME in page.locator("h3").all_inner_texts()
-        assert f"Never present where country is {VALUE}" in page.inner_text("body")
+        assert f'never has a value where "country" is {VALUE}' in page.inner_text("body")
         assert page.locator("script, img").count() == 0
         assert page.locator("svg").count() >= 10
         assert all(event.startswith("file:") for event in events)

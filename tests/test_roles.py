@@ -1,9 +1,8 @@
-"""Which columns are filled by default, and which groups of rows are left alone."""
+"""Which columns are filled by default."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from aimnet_airflow.model.applicability import blocked, find_gates
 
 from aimnet_airflow.model.features.roles import assign_roles
 from aimnet_airflow.model.options import Options
@@ -53,44 +52,3 @@ def pick(values):
 def test_a_columns_role(name, values, expected):
     frame = pd.DataFrame({name: values, "other": RNG.random(N)}).mask(np.arange(2 * N).reshape(N, 2) % 18 == 0)
     assert assign_roles(frame, Options())[name].name == expected
-
-
-def gated_rows(frame):
-    return blocked(find_gates(frame, assign_roles(frame, Options()), ["value"]).get("value", []), frame)
-
-
-@pytest.mark.parametrize("rate", [0.05, 0.3, 0.7])
-@pytest.mark.parametrize("seed", range(5))
-def test_gaps_at_random_close_no_group(rate, seed):
-    rng = np.random.default_rng(seed)
-    frame = pd.DataFrame({f"g{size}": rng.zipf(1.3, N) % size for size in (3, 30, 300, 1500)}).astype(str)
-    frame["value"] = pd.Series(rng.random(N)).mask(rng.random(N) < rate)
-    assert not gated_rows(frame).any()
-
-
-def test_many_small_groups_that_never_have_a_value_are_found_together():
-    product = np.arange(N) // 5
-    frame = pd.DataFrame({"product": [f"p{p}" for p in product], "value": RNG.random(N)})
-    frame["value"] = frame["value"].mask((product % 2 == 0) | (np.arange(N) % 17 == 0))
-    assert (gated_rows(frame) == (product % 2 == 0)).all()
-
-
-def test_a_count_of_zero_closes_a_group():
-    frame = pd.DataFrame({"num_children": pick(range(4)), "value": RNG.random(N)})
-    frame["value"] = frame["value"].mask(frame["num_children"] == 0)
-    assert (gated_rows(frame) == (frame["num_children"] == 0)).all()
-
-
-def test_a_stray_value_does_not_open_a_group():
-    frame = pd.DataFrame({"stage": pick(["sent", "back"]), "value": RNG.random(N)})
-    frame["value"] = frame["value"].where(
-        (frame["stage"] == "back") | (np.arange(N) == (frame["stage"] == "sent").argmax())
-    )
-    assert (gated_rows(frame) == (frame["stage"] == "sent")).all()
-
-
-@pytest.mark.parametrize(("share", "closed"), [(0.7, True), (0.2, False)])
-def test_columns_that_most_rows_lack_together_are_optional(share, closed):
-    lacking = RNG.random(N) < share
-    frame = pd.DataFrame({"coupon": pick(["a", "b"]), "value": RNG.random(N)}).mask(np.c_[lacking, lacking])
-    assert (gated_rows(frame) == (lacking & closed)).all()

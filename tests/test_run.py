@@ -296,5 +296,5 @@ def test_a_category_that_the_sample_misses_can_still_be_written(db, monkeypatch)
     db.run()
     with connect(db.url) as warehouse:
         model = Models(Books(warehouse, "aimnet"), str(db.run()["shadow"])).load(1).model_
-    known = {feature.column: set(feature.categories) for feature in model.paths.encoding.categorical}
+    known = {feature.column: set(feature.categories) for feature in model.encoding.categorical}
     assert known["currency"] >= {f"m{i}" for i in range(7)}

@@ -16,12 +16,13 @@ from aimnet_airflow.state.books import Books
 from aimnet_airflow.warehouse.base import Warehouse
 from aimnet_airflow.warehouse.connect import connect
 
-# For each table: the filled column to show, and a few others for context.
-_SHOWN = {
-    "weather": ("pressure", "origin, time_hour, temp"),
-    "planes": ("year", "tailnum, manufacturer, model"),
-    "flights": ("air_time", "carrier, origin, dest, dep_time"),
-}
+# The table, the column to show, and a few others for context.
+_SHOWN = [
+    ("weather", "pressure", "origin, time_hour, temp"),
+    ("planes", "year", "tailnum, manufacturer, model"),
+    ("weather", "wind_gust", "origin, time_hour, wind_speed"),
+    ("flights", "air_time", "carrier, origin, dest, dep_time"),
+]
 
 
 def tour(folder: Path) -> None:
@@ -36,14 +37,16 @@ def tour(folder: Path) -> None:
         screen.print("Running the DAG aimnet_demo under Airflow...")
         _airflow(folder, log, "db", "migrate")
         _airflow(folder, log, "dags", "test", "aimnet_demo")
-        for table, (column, context) in _SHOWN.items():
+        for table, column, context in _SHOWN:
             screen.print(*_sample(warehouse, table, column, context), sep="\n")
         report = write_reports(Books(warehouse, "aimnet"), folder / "reports")
     screen.print(
-        "A cancelled flight has no air time. The DAG says so with only_where, and those gaps stay NULL.\n\n"
+        "A NULL gust is a fact, as the DAG says, and is left alone. Nobody said what a flight with no times is,\n"
+        "so those NULLs await review, and no flight was invented.\n\n"
         "Where to look next:\n"
         f"  the DAG              {folder / 'dags' / 'demo.py'}\n"
         f"  the shadow tables    sqlite3 {database} 'SELECT * FROM weather_shadow LIMIT 5'\n"
+        f"  the review           aimnet-airflow review --url sqlite:///{database} --table flights\n"
         "  your own table       aimnet-airflow run --url URL --table NAME --dry-run\n"
         f"  the report           {report}",
         soft_wrap=True,

@@ -1,4 +1,4 @@
-"""What the model believes about a set of cells of one column. Values, confidences, intervals and draws are read from it."""
+"""The distribution of some cells of one column. Values, confidences, intervals and draws are read from it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -41,8 +41,8 @@ class CategoryDistribution(_Distribution):
     """Values are codes."""
 
     codes: Array  # [cells, K], likeliest first
-    stacked: Array  # their probabilities as the stacker gives them. These keep each value's share, so draws use them.
-    probabilities: Array  # the same after calibration
+    shares: Array  # their probabilities, made to keep each value's share of the column. Draws use these.
+    probabilities: Array  # the same, calibrated on how often the likeliest is right
     frequencies: Array  # of all the column's values
 
     def likely(self) -> Array:
@@ -55,7 +55,7 @@ class CategoryDistribution(_Distribution):
         return (self.probabilities * (self.codes == values[:, None])).sum(1)
 
     def draw(self, uniform: Array) -> Array:
-        place, rest = _pick(self.stacked, uniform)
+        place, rest = _pick(self.shares, uniform)
         drawn = np.take_along_axis(self.codes, np.minimum(place, self.codes.shape[1] - 1)[:, None], 1)[:, 0]
         if self.codes.shape[1] < len(self.frequencies):
             for cell in np.flatnonzero(place == self.codes.shape[1]):
@@ -88,13 +88,13 @@ class NumberDistribution(_Distribution):
             low, high = (self._quantile(np.full(len(values), level)) for level in _ORDINARY)
             values = np.where((low <= values) & (values <= high), values, self._continuous_mean)
         for below, above in self.scale.holes:
-            inside = (below < values) & (values < above) & ~self.exact
-            if inside.any():
-                # A hole that the interval does not span is one in the observed rows, which these very cells may fill.
-                inside &= (self._ends[0] < below) & (above < self._ends[1])
+            if (inside := self._in_hole(values, below, above)).any():
                 lower, upper = (self._cdf(np.full(len(values), edge)) for edge in (below, above))
-                middle = self._quantile(np.where(lower > 1 - upper, lower / 2, (1 + upper) / 2))
-                values = np.where(inside, middle, values)
+                on_lower = np.where(lower == 1 - upper, values - below < above - values, lower > 1 - upper)
+                middle = self._quantile(np.where(on_lower, lower / 2, (1 + upper) / 2))
+                values = np.where(
+                    inside, np.where(on_lower, np.minimum(middle, below), np.maximum(middle, above)), values
+                )
         values = self.scale.plausible(values, self.exact)
         if not self.masses.shape[1]:
             return values
@@ -108,8 +108,8 @@ class NumberDistribution(_Distribution):
         place, rest = _pick(self.shares, uniform)
         drawn = self.scale.plausible(self._quantile(rest), self.exact)
         for below, above in self.scale.holes:
-            inside = (below < drawn) & (drawn < above) & (self._ends[0] < below) & (above < self._ends[1])
-            drawn = np.where(inside, np.where(drawn - below < above - drawn, below, above), drawn)
+            edge = np.where(drawn - below < above - drawn, below, above)
+            drawn = np.where(self._in_hole(drawn, below, above), edge, drawn)
         return np.take_along_axis(np.column_stack([self.masses, drawn]), place[:, None], 1)[:, 0]
 
     def confidence(self, values: Array) -> Array:
@@ -130,8 +130,12 @@ class NumberDistribution(_Distribution):
             return self.scale.plausible(self._ends[0], self.exact), self.scale.plausible(self._ends[1], self.exact)
         return self._percentile(_TAIL), self._percentile(1 - _TAIL)
 
+    def _in_hole(self, values: Array, below: float, above: float) -> Array:
+        """A cell whose whole interval lies in the hole is exempt: it may be one of the gaps that left the hole."""
+        return (below < values) & (values < above) & ~self.exact & ((self._ends[0] <= below) | (above <= self._ends[1]))
+
     def _percentile(self, level: float) -> Array:
-        """Of masses and continuous part together. The masses below it, lowest first, each lower the level left to reach."""
+        """Of the masses and the continuous part together. Each mass below it lowers the level left to reach."""
         order = np.argsort(self.masses, 1, kind="stable")
         masses, shares = (np.take_along_axis(array, order, 1).T for array in (self.masses, self.shares))
         found, passed = np.full(len(self.centre), np.nan), np.zeros(len(self.centre))

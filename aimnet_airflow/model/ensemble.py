@@ -54,7 +54,7 @@ class Ensemble:
         return cls(aimnet, PriorPredictor.fit(train, encoding), others, cells.fingerprints())
 
     def refit(self, cells: Cells, rng: np.random.Generator) -> "Ensemble":
-        """An ensemble of the same shape that has seen only these cells, so that its predictions can be pooled with ours."""
+        """An ensemble that has seen only these cells. It has our shape, so that a calibration on it serves us."""
         config = self.aimnet.config
         aimnet = AimNetPredictor.fit(cells, self.encoding, config, CountPredictor.fit(cells, self.encoding), rng)
         forward = aimnet.forward(cells[: config.near_rows or 1])

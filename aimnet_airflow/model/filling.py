@@ -46,10 +46,11 @@ def fill(
     status = np.full(frame.shape, -1, np.int8, order="F")
     for name, role in roles.items():
         if (role.fill or role.named) and name in frame.columns and (nulls := frame[name].isna().to_numpy()).any():
-            # A gap has low confidence until an estimate says otherwise: a named column that was empty in training gets none.
-            status[nulls, frame.columns.get_loc(name)] = np.select(
+            # A gap has low confidence until it gets an estimate. A named column that was empty in training gets none.
+            codes = np.select(
                 verdicts(null_rules, name, options, frame), [NOT_APPLICABLE, NEEDS_REVIEW], LOW_CONFIDENCE
-            )[nulls]
+            )
+            status[nulls, frame.columns.get_loc(name)] = codes[nulls]
     if gaps is not None:
         status[gaps & (status >= 0)] = LOW_CONFIDENCE
     values, measures = frame.copy(), np.full((4, *frame.shape[::-1]), np.nan).transpose(0, 2, 1)

@@ -58,7 +58,9 @@ class Model:
         ensemble = Ensemble.fit(cells, n_train, encoding, config, rng, progress)
 
         def calibrate_all(answers: dict[int, Answers]) -> dict[int, tuple[Calibrated, Marks]]:
-            results = in_parallel(lambda target: calibrate(ensemble, target, answers[target], options), answers)
+            results = in_parallel(
+                lambda t: calibrate(ensemble, t, answers[t], encoding.shares(cells, t), options), answers
+            )
             return dict(zip(answers, results, strict=True))
 
         examiner = Examiner(cells, gaps, rules, rng)
@@ -83,7 +85,7 @@ class Model:
     def predict(
         self, cells: Cells, wanted: Array, blocked: Array | None = None, n_candidates: int = N_CANDIDATES
     ) -> list[Predicted]:
-        """The distributions of the `wanted` cells. That and `blocked`, the gaps that lie in blocks, are [rows, targets].
+        """Of the `wanted` cells. That and `blocked`, the gaps that lie in blocks, are [rows, targets].
 
         A wanted cell that is observed is estimated as if it were a gap, and its row gives no vote or count.
         """

@@ -110,7 +110,7 @@ class AimNetImputer:
     def impute(self, frame: pd.DataFrame, *, gaps: pd.DataFrame | None = None) -> Imputation:
         """The filled frame, with each gap's status, confidence, interval and tolerance.
 
-        `gaps`, of the frame's shape, is true at NULLs that are known to be gaps, such as wrong values that were removed.
+        `gaps`, of the frame's shape, marks NULLs that are known to be gaps, such as wrong values that were removed.
         """
         known = None if gaps is None else gaps.to_numpy(bool)
         return self._fill(self._as_fitted(frame), self._options(list(self.roles_)), gaps=known)
@@ -240,8 +240,8 @@ class AimNetImputer:
     def _as_fitted(self, data: Any) -> pd.DataFrame:
         """The frame, if it has the columns that the model needs. An array's columns are told by position alone."""
         frame, roles = _as_frame(data), self.roles_
-        by_position = not hasattr(data, "columns") or list(roles) == list(range(len(roles))) == list(
-            frame.columns[: len(roles)]
+        by_position = not hasattr(data, "columns") or all(
+            list(names) == list(range(len(names))) for names in (roles, frame.columns)
         )
         if by_position and frame.shape[1] != len(roles):
             raise SettingsError(

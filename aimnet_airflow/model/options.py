@@ -35,7 +35,7 @@ def _tolerance(given: Any) -> float | str:
     """A distance, or a share of the estimate such as "10%"."""
     found = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?|\d+\.)\s*(%?)\s*", str(given), re.IGNORECASE)
     if not found or (found[2] and not float(found[1])):
-        raise ValueError('give a distance such as 0.5, or a share of the value such as "10%"')
+        raise ValueError('give a number such as 0.5, or a share of the value such as "10%"')
     return f"{float(found[1]):g}%" if found[2] else float(found[1])
 
 

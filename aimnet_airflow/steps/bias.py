@@ -33,4 +33,4 @@ def describe_bias(report: ColumnReport, observed: Profile, imputed: Profile, row
     ):
         return None
     change = f"{weight * move / abs(observed.mean):+.0%}"
-    return f"Filling moved the average by {change}, and a total moves with it. For totals, set `estimate: mean`."
+    return f"Filling moved the average by {change}. Unless its gaps truly differ, set `estimate: mean` for totals."

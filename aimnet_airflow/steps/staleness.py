@@ -101,7 +101,7 @@ def why_untrue(imputer: "AimNetImputer", record: Record, sample: pd.DataFrame, r
     """Why the model's confidence or scores would not be true of what this run writes."""
     if imputer.estimate != record.settings.estimate:
         return "`estimate` changed"
-    learnt_with = Options(nulls=imputer.nulls)
+    learnt_with = Options.parse({"nulls": imputer.nulls})
     for name in imputer.null_rules_:
         if record.settings.verdict_on(name) == "gap" and learnt_with.verdict_on(name) != "gap":
             return f'the NULLs of "{name}" are now gaps'

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from aimnet_airflow import AimNetImputer
 from aimnet_airflow.errors import DamagedModelError
-from aimnet_airflow.model import sampling
+from aimnet_airflow.model.features import sampling
 
 BRIEF = {"steps": 5}
 repeatable = settings(deadline=None, derandomize=True, database=None)
@@ -37,12 +37,12 @@ def frames(draw):
 
 
 def assert_same(first, second):
-    for part in ("values", "status", "confidence", "low", "high"):
+    for part in ("values", "status", "confidence", "low", "high", "tolerance"):
         pd.testing.assert_frame_equal(getattr(first, part), getattr(second, part), check_exact=True)
 
 
 def shop(n):
-    """A table on which every path has something to say."""
+    """A table on which every predictor has something to say."""
     rng = np.random.default_rng(0)
     lat, lon, net = rng.random((3, n))
     cell = (lat * 20).astype(int) * 20 + (lon * 20).astype(int)
@@ -92,10 +92,10 @@ def test_an_answer_does_not_depend_on_batch_or_order(fitted, size, seed):
     assert_same(imputer.impute(frame.iloc[rows]), expected)
 
 
-def test_a_model_with_every_path_is_repeatable_and_survives_a_file(fitted, tmp_path):
+def test_a_model_with_every_predictor_is_repeatable_and_survives_a_file(fitted, tmp_path):
     imputer, frame, whole = fitted
-    paths = imputer.model_.paths
-    assert any(paths.formulas) and any(paths.cooccurrences) and all(paths.near.metrics)
+    linear, counts, knn = imputer.model_.ensemble.others
+    assert any(linear.on_plain_scale) and any(counts.tables) and all(knn.metrics) and imputer.rules_
     imputer.save(tmp_path / "model")
     assert_same(AimNetImputer.load(tmp_path / "model").impute(frame), whole)
     assert clone(imputer).fit(frame).to_bytes() == imputer.to_bytes()

@@ -29,7 +29,7 @@ def invoices(n=1_000):
 def test_a_total_is_the_sum_of_its_parts(where):
     truth = invoices()
     rows = every_fifth(truth) if where == "at random" else truth["net"] > truth["net"].quantile(0.8)
-    result = AimNetImputer().fit(gappy := hide(truth, ["total"], rows)).impute(gappy)
+    result = AimNetImputer(nulls={"total": "gap"}).fit(gappy := hide(truth, ["total"], rows)).impute(gappy)
     assert (result.values["total"] - truth["total"]).abs().max(skipna=False) < 0.005
     assert result.confidence["total"].min() > 0.9
 
@@ -67,7 +67,7 @@ def test_confidence_and_intervals_follow_each_rows_own_noise():
     y = x + rng.normal(size=8_000) * np.where(noisy, 1, 0.1)
     truth = pd.DataFrame({"x": x, "noisy": noisy, "y": y, "sign": np.where(y > 0, "up", "down")})
     rows = rng.random(8_000) < 0.4
-    imputer = AimNetImputer().fit(gappy := hide(truth, ["y", "sign"], rows))
+    imputer = AimNetImputer(nulls={"*": "gap"}).fit(gappy := hide(truth, ["y", "sign"], rows))
     result = imputer.impute(gappy)
     near = (result.values["y"] - y).abs() <= imputer.tolerance_["y"]
     for group in (rows & noisy, rows & ~noisy):
@@ -93,7 +93,7 @@ def test_confidence_falls_where_the_column_was_never_observed():
     x = rng.uniform(0, 10, 4_000)
     truth = pd.DataFrame({"x": x, "other": rng.normal(size=4_000), "y": np.sin(2 * x) + rng.normal(0, 0.05, 4_000)})
     truth["side"] = np.where(np.sin(2 * x) > 0, "up", "down")
-    imputer = AimNetImputer().fit(hide(truth, ["y", "side"], (x > 7) | every_fifth(truth)))
+    imputer = AimNetImputer(nulls={"*": "gap"}).fit(hide(truth, ["y", "side"], (x > 7) | every_fifth(truth)))
     result = imputer.impute(hide(truth, ["y", "side"], np.ones(4_000, bool)))
     assert (result.confidence[["y", "side"]][x < 7].mean() > 0.9).all()
     assert result.confidence["y"][x > 8].mean() < 0.4

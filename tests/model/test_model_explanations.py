@@ -6,7 +6,7 @@ import pytest
 
 from aimnet_airflow import AimNetImputer
 from aimnet_airflow.errors import SettingsError
-from aimnet_airflow.model.calibration.scores import Score
+from aimnet_airflow.model.calibration.scores import Marks, Score
 
 
 @pytest.fixture(scope="module")
@@ -26,16 +26,18 @@ def fitted():
 
 def estimates(imputer, frame):
     model = imputer.model_
-    encoding = model.paths.encoding
-    found = model.estimate(encoding.encode(frame), np.ones((len(frame), len(encoding.targets)), bool))
-    return {encoding.targets[target]: cells for target, _, cells in found}
+    encoding = model.encoding
+    found = model.predict(encoding.encode(frame), np.ones((len(frame), len(encoding.targets)), bool))
+    return {encoding.targets[part.target]: part.distribution for part in found}
 
 
 def test_a_number_is_explained_by_its_terms(fitted):
     imputer, frame = fitted
     why, result = imputer.explain(frame, 0, "total"), imputer.impute(frame)
     said = (why.value, why.status, why.confidence, why.low, why.high)
-    assert said == tuple(part.loc[0, "total"] for part in vars(result).values())
+    assert said == tuple(
+        part.loc[0, "total"] for part in (result.values, result.status, result.confidence, result.low, result.high)
+    )
     assert set(why.relies_on.index[:2]) == {"net", "tax"}
     assert why.relies_on.get("noise", 0) < 0.05
 
@@ -63,7 +65,8 @@ def test_an_observed_cell_of_a_new_row_is_estimated_as_if_it_were_a_gap(fitted):
     for name, found in estimates(imputer, new).items():
         blank = estimates(imputer, new.assign(**{name: np.nan}))[name]
         for part, array in vars(found).items():
-            np.testing.assert_array_equal(array, getattr(blank, part))
+            if isinstance(array, np.ndarray):
+                np.testing.assert_array_equal(array, getattr(blank, part))
 
 
 def test_a_wrong_cell_that_was_learnt_from_does_not_vouch_for_itself(fitted):
@@ -73,11 +76,16 @@ def test_a_wrong_cell_that_was_learnt_from_does_not_vouch_for_itself(fitted):
     assert total.value == pytest.approx(frame.loc[2, "net"] + frame.loc[2, "tax"])
     assert city.value == f"c{(frame.loc[2, 'zip'] - 10_000) % 40}"
     assert city.runners_up.get(frame.loc[2, "city"], 0) < 0.05
-    noise = estimates(imputer, frame)["noise"].values
+    noise = estimates(imputer, frame)["noise"].likely()
     assert np.square(noise - frame["noise"]).mean() > 0.9 * frame["noise"].var()
 
 
 def test_no_accuracy_is_promised_at_a_confidence_that_few_held_out_cells_reach():
     confidence = np.repeat([0.6, 0.85, 0.95], [100, 17, 3])
     right = np.arange(120) % 2 == 0
-    assert Score.of_category(right, confidence, right, np.zeros(120)).right_at == [0.5, 0.5, None, None]
+    assert Score.of("accuracy", Marks(right, confidence, 1.0 * right, 1.0 * right), True).right_at == [
+        0.5,
+        0.5,
+        None,
+        None,
+    ]

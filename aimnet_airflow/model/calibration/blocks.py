@@ -67,7 +67,11 @@ def find_holdouts(
         # Rows that are sorted by entity also make stretches, and the entity says more.
         by_time = None if by_key and by_key.share > _BY_ENTITY else _by_time(series, missing, observed, rng)
         if holdout := by_time or by_key:
-            found[name] = holdout
+            # Columns that lose the same blocks are held out in the same ones, or each would thin out the other's.
+            twin = next(
+                (other for other in found if (gaps[other] & missing).sum() > (gaps[other] | missing).sum() / 2), None
+            )
+            found[name] = holdout if twin is None else replace(holdout, folds=found[twin].folds)
     return found
 
 
@@ -104,10 +108,12 @@ def _by_key(
     share, key, codes = min((f for f in found if f[0] >= best - _AS_GOOD), key=lambda f: f[2].max())
     entities = rng.permutation(np.unique(codes[observed & (codes >= 0)]))
     parts = np.array_split(entities, min(round(1 / _FOLD_SHARE), len(entities)))
-    folds = [np.where(observed & np.isin(codes, part), codes, -1) for part in parts[: _n_folds(len(parts[0]))]]
-    return BlockHoldout(
-        Blocks(key, np.unique(row_hashes(frame.loc[observed & (codes >= 0), key]))), float(share), folds
-    )
+    folds = [np.where(observed & np.isin(codes, part), codes, -1) for part in parts]
+    folds = [
+        fold for fold in folds if (fold >= 0).sum() <= observed.sum() / 2
+    ]  # The rest must be enough to learn from.
+    having = np.unique(row_hashes(frame.loc[observed & (codes >= 0), key]))
+    return BlockHoldout(Blocks(key, having), float(share), folds[: _n_folds(len(parts[0]))])
 
 
 def _by_time(series: Series | None, gaps: Array, observed: Array, rng: np.random.Generator) -> BlockHoldout | None:
@@ -140,7 +146,7 @@ def _persistence(gaps: Array, entities: Array) -> float:
 
 
 def _stretches(gaps: Array, entities: Array, rng: np.random.Generator) -> Array:
-    """Runs as long as the real ones, laid over observed cells. One that began or ended its entity's rows does so again."""
+    """Runs as long as the real ones, laid over observed cells. One at an end of its entity's rows is so again."""
     starts, lengths = runs_of(gaps, entities)
     observed, found = np.flatnonzero(~gaps), np.full(len(gaps), -1)
     owners, edges = entities[observed], np.diff(entities, prepend=-1, append=-1) != 0
@@ -149,13 +155,12 @@ def _stretches(gaps: Array, entities: Array, rng: np.random.Generator) -> Array:
         owner = owners[rng.integers(len(owners))]
         begin, end = np.searchsorted(owners, [owner, owner + 1])
         length = int(min(lengths[run], (end - begin) / 2 + 1, _FOLD_SHARE * len(observed) + 1))
-        first = (
-            begin
-            if edges[starts[run]]
-            else end - length
-            if edges[starts[run] + lengths[run]]
-            else rng.integers(begin, end - length + 1)
-        )
+        if edges[starts[run]]:
+            first = begin
+        elif edges[starts[run] + lengths[run]]:
+            first = end - length
+        else:
+            first = rng.integers(begin, end - length + 1)
         # Stretches that touched would make a longer one than the table has.
         if (found[observed[max(first - 1, begin) : min(first + length + 1, end)]] < 0).all():
             found[observed[first : first + length]] = block

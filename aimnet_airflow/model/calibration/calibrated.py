@@ -46,17 +46,19 @@ class Calibrated:
         return _apply(self.calibration, ensemble, target, evidence, self.score.informative)
 
 
-def calibrate(ensemble: Ensemble, target: int, answers: Answers, options: Options) -> tuple[Calibrated, Marks]:
-    """Also returns the marks of the estimates that would be written."""
+def calibrate(
+    ensemble: Ensemble, target: int, answers: Answers, shares: Array, options: Options
+) -> tuple[Calibrated, Marks]:
+    """`shares` are those of the target's codes. Also returns the marks of the estimates that would be written."""
     evidence, truth, feature = answers.evidence, answers.truth[answers.typical], ensemble.encoding.number_of(target)
 
     def fit(prior_only: bool) -> tuple[CategoryCalibration | NumberCalibration, Distribution]:
         calibration: CategoryCalibration | NumberCalibration
         if isinstance(evidence, CategoryEvidence):
-            calibration = CategoryCalibration.fit(evidence, answers.truth, prior_only)
+            calibration = CategoryCalibration.fit(evidence, answers.truth, shares, prior_only)
         else:
             assert feature is not None
-            calibration = NumberCalibration.fit(evidence, answers.truth, feature, prior_only)
+            calibration = NumberCalibration.fit(evidence, answers.truth, feature, shares, prior_only)
         return calibration, _apply(calibration, ensemble, target, evidence[answers.typical], informative=True)
 
     calibration, found = fit(prior_only=False)

@@ -8,7 +8,7 @@ from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.calibration.calibrated import Answers
 from aimnet_airflow.model.calibration.holdout import questions
 from aimnet_airflow.model.ensemble import Ensemble
-from aimnet_airflow.model.features.encoding import Cells
+from aimnet_airflow.model.features.encoding import Cells, Encoding
 from aimnet_airflow.model.rules.ruleset import RuleSet
 from aimnet_airflow.model.rules.solver import Solver
 from aimnet_airflow.model.runtime import in_parallel
@@ -31,18 +31,26 @@ class Examiner:
 
     def ask_in_blocks(self, ensemble: Ensemble, folds: dict[int, list[Array]]) -> dict[int, Answers]:
         """Cross-validation: each fold's blocks are asked of an ensemble that has never seen the target in them."""
+        encoding = ensemble.encoding
 
         def ask_fold(fold: int) -> dict[int, Answers]:
             targets = [target for target in folds if fold < len(folds[target])]
-            hidden, asked = np.zeros((2, *self.gaps.shape), bool)
+            hidden, asked = np.zeros((len(self.cells), len(encoding.columns)), bool), np.zeros_like(self.gaps)
             for target in targets:
-                hidden[:, target], asked[:, target] = folds[target][fold] >= 0, _sample_of(folds[target][fold])
-            refitted = ensemble.refit(self.cells.hide(hidden @ ensemble.encoding.own_features), rngs[fold])
+                hidden |= (folds[target][fold] >= 0)[:, None] & self._lost_with(target, encoding)
+                asked[:, target] = _sample_of(folds[target][fold])
+            refitted = ensemble.refit(self.cells.hide(hidden), rngs[fold])
             return replace(self, rng=rngs[fold])._ask(refitted, asked, targets, stored=False)
 
         rngs = self.rng.spawn(max(map(len, folds.values()), default=0))
         answers = in_parallel(ask_fold, range(len(rngs)))
         return {target: Answers.join([fold[target] for fold in answers if target in fold]) for target in folds}
+
+    def _lost_with(self, target: int, encoding: Encoding) -> Array:
+        """The target's features and those that its real blocks lack too, which would otherwise teach the block."""
+        unknown = ~self.cells.known()
+        lacking, having = unknown[self.gaps[:, target]], unknown[~unknown[:, encoding.target_features[target]]]
+        return encoding.own_features[target] | (lacking.mean(0) > (1 + having.mean(0)) / 2)
 
     def _ask(self, ensemble: Ensemble, held_out: Array, targets: list[int], stored: bool) -> dict[int, Answers]:
         """`stored`: the ensemble has counted the held-out cells, and must leave each one out."""

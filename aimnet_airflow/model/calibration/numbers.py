@@ -35,7 +35,7 @@ class NumberCalibration:
 
     @classmethod
     def fit(
-        cls, evidence: NumberEvidence, truth: Array, feature: NumberFeature, prior_only: bool
+        cls, evidence: NumberEvidence, truth: Array, feature: NumberFeature, shares: Array, prior_only: bool
     ) -> "NumberCalibration":
         scale = feature.scale[evidence.groups]
         z, continuous = scale.standardise(truth), scale.spike_of(truth) == 0
@@ -54,7 +54,7 @@ class NumberCalibration:
             useful = not prior_only and voted > max(_EXACT_HITS * continuous.sum(), _BETTER * rounded)
             if n := evidence.codes.shape[1] if useful else n_spikes:
                 _, inputs = _mass_inputs(evidence, feature, n, centre, spread)
-                masses = MassStacker.fit(*inputs, codes)
+                masses = MassStacker.fit(*inputs, codes, shares)
                 others = ~((inputs[0] == codes[:, None]) & (codes[:, None] >= 0)).any(1)
                 continuous = others if others.sum() >= _FEW_CELLS else continuous
         calibration = cls(
@@ -75,7 +75,7 @@ class NumberCalibration:
         values = shares = np.zeros((len(centre), 0))
         if self.masses:
             values, inputs = _mass_inputs(evidence, feature, self.masses.n_candidates, centre, spread)
-            shares = self.masses(*inputs) * (inputs[0] >= 0)
+            shares = self.masses(*inputs)
         bands, scale = np.searchsorted(self.edges, spread), feature.scale[evidence.groups]
         return NumberDistribution(
             scale, values, shares, centre, spread, familiar, exact, bands, self.ratios, self.bounds, self.platt

@@ -7,7 +7,7 @@ import numpy as np
 from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.solvers import fit_choice, weigh
 
-_STIFFNESS = 5  # holds the curve near the identity when cells are few
+_STIFFNESS = 20  # holds the curve near the identity when cells are few
 
 
 @dataclass

@@ -9,16 +9,21 @@ import numpy as np
 import pandas as pd
 
 from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.calibration.categories import CategoryCalibration
 from aimnet_airflow.model.calibration.scores import Score
 from aimnet_airflow.model.distributions import CategoryDistribution, NumberDistribution
-from aimnet_airflow.model.errors import spelling
+from aimnet_airflow.model.errors.spelling import Spelling
 from aimnet_airflow.model.fitted import Model
 from aimnet_airflow.model.runtime import one_thread
 
 _DEPENDENT = 0.15  # The model errs at most this often for each error of the mode.
+_HAS_ITS_ROWS = 0.7  # the share of a value's cells that the model would have given that value
+_SURE = 0.96  # of the other value
 _UNLIKELY = 0.25  # of the value's usual frequency
-# A misspelling is nearly unique: it has at most so many rows, or this share of those of the value that it resembles.
-_FEW_ROWS, _RARE = 2.5, 0.03
+# A misspelling is nearly unique. The more rows it has, the rarer it must be beside the value that it resembles.
+_UNIQUE_ROWS, _FEW_ROWS = 2, 12
+_LESS, _SCARCE, _RARE = 0.4, 0.1, 0.002
+_RIVALS = 4
 _CALLED_FOR = 10  # The row must raise the odds of the other value this many times over its frequency.
 _PINNED, _NARROW = 0.95, 0.1  # a number's confidence, and its interval as a share of the column's bulk
 _WIDTHS = 5  # A wrong number lies this many intervals away.
@@ -61,8 +66,9 @@ def assess(
         if isinstance(found, CategoryDistribution):
             right, loss, baseline = values == truth, values != truth, truth != found.frequencies.argmax()
             suspect = _misspelt(model, part.target, found, truth, frame[name].iloc[rows].to_numpy(object))
-            if _is_dependent(model.scattered[part.target].score):
-                suspect |= _out_of_place(found, truth)
+            calibrated = model.scattered[part.target]
+            if _is_dependent(calibrated.score) and isinstance(calibrated.calibration, CategoryCalibration):
+                suspect |= _out_of_place(found, truth, calibrated.calibration.recall)
             values = np.array(encoding.categorical[part.target].categories, object)[values]
         else:
             right, scale = found.scale.is_within(values, truth), found.scale
@@ -81,30 +87,37 @@ def _is_dependent(score: Score) -> bool:
     return error + 2 * math.sqrt(error / score.cells) <= _DEPENDENT * (1 - score.baseline)
 
 
-def _out_of_place(found: CategoryDistribution, truth: Array) -> Array:
-    """A value that is merely rare is not wrong: it must be much rarer in this row than anywhere."""
+def _out_of_place(found: CategoryDistribution, truth: Array, recall: Array) -> Array:
+    """A value that is merely rare is not wrong. It must have rows of its own, and be much rarer here than anywhere."""
     unlikely = found.confidence(truth) < _UNLIKELY * found.frequencies[truth]
-    return (found.probabilities[:, 0] >= spelling.SURE) & (truth >= 0) & unlikely
+    return (found.probabilities[:, 0] >= _SURE) & (truth >= 0) & unlikely & (recall[truth] >= _HAS_ITS_ROWS)
 
 
 def _misspelt(model: Model, target: int, found: CategoryDistribution, truth: Array, observed: Array) -> Array:
     categories, frequencies = model.encoding.categorical[target].categories, found.frequencies
     expected, confidence = found.likely(), found.probabilities[:, 0]
-    few, usual = frequencies * len(model.ensemble.fingerprints) <= _FEW_ROWS, frequencies[expected]
-    nearly_unique = (truth < 0) | (frequencies[truth] < _RARE * usual) | (few[truth] & ~few[expected])
-    called_for = confidence * (1 - usual) >= _CALLED_FOR * usual * (1 - confidence)
-
-    @cache
-    def is_often_mistyped(code: int) -> bool:
-        rare = np.flatnonzero(few | (frequencies < _RARE * frequencies[code]))
-        return spelling.is_often_mistyped(categories[code], [categories[i] for i in rare])
-
-    wrong = nearly_unique & (expected != truth)
-    for i in np.flatnonzero(wrong):
-        wrong[i] = confidence[i] >= spelling.confidence_needed(observed[i], categories[expected[i]])
-        # No row can call for a value that nearly all rows have. There the value's other misspellings are the evidence.
-        wrong[i] = wrong[i] and (called_for[i] or is_often_mistyped(expected[i]))
+    rows = np.append(frequencies * len(model.ensemble.fingerprints), 0)  # A value that it never met has none.
+    ratio, unique = rows[truth] / rows[expected], rows[truth] < _UNIQUE_ROWS
+    wrong = (expected != truth) & (ratio < np.select([unique, rows[truth] <= _FEW_ROWS], [_LESS, _SCARCE], _RARE))
+    if wrong.any():
+        needed = cache(Spelling(dict(zip(categories, frequencies, strict=True))).confidence_needed)
+        called_for = _is_called_for(found, truth)
+        for i in np.flatnonzero(wrong):
+            wrong[i] = confidence[i] >= needed(observed[i], categories[expected[i]], called_for[i], unique[i])
     return wrong
+
+
+def _is_called_for(found: CategoryDistribution, truth: Array) -> Array:
+    """Whether the row favours its likeliest value over a common rival far more than most rows do.
+
+    The cell's own value is no such rival, since a misspelling is as likely in one row as in another.
+    """
+    expected, called_for = found.likely(), np.zeros(len(truth), bool)
+    for rival in np.argsort(-found.frequencies, kind="stable")[:_RIVALS]:
+        here = (found.shares * (found.codes == rival)).sum(1) / found.shares[:, 0]
+        usually = found.frequencies[rival] / found.frequencies[expected]
+        called_for |= (rival != expected) & (rival != truth) & (_CALLED_FOR * here <= usually)
+    return called_for
 
 
 def _wrong_number(found: NumberDistribution, values: Array, confidence: Array, truth: Array) -> Array:

@@ -220,6 +220,17 @@ class Encoding:
             return column
         return np.full(len(cells), -1) if number.recurring is None else positions_in(number.recurring, column)
 
+    def shares(self, cells: Cells, target: int) -> Array:
+        """Each of `target_codes`'s share of the observed cells."""
+        number, codes = self.number_of(target), self.target_codes(cells, target)
+        if number is None:
+            return np.bincount(codes[codes >= 0], minlength=self.sizes[target]) / max((codes >= 0).sum(), 1)
+        size, observed = (
+            0 if number.recurring is None else len(number.recurring),
+            ~np.isnan(cells.feature(self.target_features[target])),
+        )
+        return np.bincount(codes[codes >= 0], minlength=size) / max(observed.sum(), 1)
+
     def usual(self, cells: Cells) -> Array:
         """The numbers, with NaN for the wild ones."""
         numbers = np.empty_like(cells.numbers)

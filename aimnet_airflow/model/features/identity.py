@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_datetime64_any_dtype, is_numeric_dtype
+from pandas.api.types import is_complex_dtype, is_datetime64_any_dtype, is_numeric_dtype
 
 from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.features.values import as_numbers, as_seconds
@@ -12,7 +12,7 @@ def row_hashes(frame: pd.DataFrame) -> Array:
     """The same for the same cells, whichever dtypes this batch of rows happens to have."""
     hashes = np.zeros(len(frame), np.uint64)
     for _, column in frame.items():
-        if is_datetime64_any_dtype(column) or is_numeric_dtype(column):
+        if is_datetime64_any_dtype(column) or (is_numeric_dtype(column) and not is_complex_dtype(column)):
             cells = pd.util.hash_array(as_numbers(column) if is_numeric_dtype(column) else as_seconds(column))
         else:
             try:
@@ -38,7 +38,7 @@ def row_ids(frame: pd.DataFrame) -> Array:
 
 
 def draw_seeds(frame: pd.DataFrame, seed: int, draw: int) -> Array:
-    """A row's draws follow from its own cells, in any batch. Its repeats get others, or they would all be filled alike."""
+    """A row's draws follow from its own cells, in any batch. Its repeats get others, or all would be filled alike."""
     hashes = row_hashes(frame)
     salt = np.random.SeedSequence([seed, draw]).generate_state(1, np.uint64)
     return pd.util.hash_array(pd.util.hash_array(hashes + copy_numbers(hashes)) ^ salt)

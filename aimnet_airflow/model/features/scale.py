@@ -21,6 +21,7 @@ _MIN_GRID_VALUES = 12  # Fewer values may lie on a coarse grid, or look like tim
 # Skewed amounts: the 99th percentile over the 1st, and the upper half's length over the lower half's.
 _SKEWED_RATIO, _SKEWED_ASYMMETRY = 10, 2
 _FEW_STEPS = 3  # A count from 1 to 16 spans no orders of magnitude, so the smallest is taken to be this many steps.
+_MAX_ORDERS = 1e15  # of magnitude, as a ratio: a float has no more digits
 _SIGNED_SHARE = 0.1  # With more negative values, a column is a difference, such as a delay...
 _SIGNED_RATIO = 30  # ...unless its 95th percentile of size is this many times its median.
 
@@ -36,7 +37,8 @@ _PER_GROUP = ("knee", "centre", "deviation", "low", "high", "step", "tolerance",
 
 @dataclass
 class Scale:
-    # A value is learnt as z = (asinh(value / knee) - centre) / deviation. With no knee, as (value - centre) / deviation.
+    # A value is learnt as z = (asinh(value / knee) - centre) / deviation.
+    # With no knee, it is (value - centre) / deviation.
     knee: Measure
     centre: Measure
     deviation: Measure
@@ -176,6 +178,7 @@ def _knee(seen: Array) -> float:
         return 0.0
     step = np.diff(np.unique(sizes)).min()
     p1, p5, p50, p95, p99 = sizes[(np.array([0.01, 0.05, 0.5, 0.95, 0.99]) * (len(sizes) - 1)).astype(int)]
+    p5 = max(p5, sizes[-1] / _MAX_ORDERS)
     if _SIGNED_SHARE < np.count_nonzero(seen < 0) / len(sizes) < 1 - _SIGNED_SHARE:
         return float(p5) if p95 > _SIGNED_RATIO * p50 else 0.0
     return (

@@ -50,7 +50,8 @@ class Series:
         steps = np.diff(values)[np.diff(entities) == 0]
         if len(steps) < _MIN_STEPS or (steps >= 0).mean() < _RISING:
             return None
-        return float(np.median(steps)) or None
+        single = np.diff(numbers[self.order])[np.diff(self.entities) == 0]  # Those across a gap are longer.
+        return float(np.median(steps if np.isnan(single).all() else single[~np.isnan(single)])) or None
 
     def _observed(self, numbers: Array) -> tuple[Array, Array]:
         seen = ~np.isnan(numbers[self.order])

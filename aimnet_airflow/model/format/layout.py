@@ -85,11 +85,11 @@ RECORDS = {
     "metric": _record(Metric, "target features sizes weights penalties reach holes"),
     # Stacking and calibration
     "calibrated": _record(Calibrated, "calibration score"),
-    "category_calibration": _record(CategoryCalibration, "stacker platt"),
+    "category_calibration": _record(CategoryCalibration, "stacker platt raking recall"),
     "number_calibration": _record(NumberCalibration, "stacker masses edges ratios bounds platt"),
     "category_stacker": _record(CategoryStacker, "weights"),
     "number_stacker": _record(NumberStacker, "span weights spread_weights"),
-    "mass_stacker": _record(MassStacker, "n_candidates weights"),
+    "mass_stacker": _record(MassStacker, "n_candidates weights raking"),
     "platt": _record(PlattScaling, "weights ceiling"),
     "score": _record(Score, "metric model baseline cells informative right_at right"),
     "blocks": _record(Blocks, "key having"),

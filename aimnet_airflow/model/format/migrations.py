@@ -64,7 +64,7 @@ class _From1:
     def _model(self, old: Node) -> Node:
         stds = [feature["scale"]["std"] for feature in old["paths"]["encoding"]["numeric"]]
         calibrations = [
-            *map(self._category_calibration, old["categories"]),
+            *map(self._category_calibration, old["categories"], old["paths"]["frequencies"]),
             *map(self._number_calibration, old["numbers"], stds),
         ]
         scores = [_record("score", **score, right=None) for score in old["scores"]]
@@ -149,13 +149,11 @@ class _From1:
             ],
         )
 
-    def _category_calibration(self, old: Node) -> Node:
+    def _category_calibration(self, old: Node, frequencies: str) -> Node:
         stacker = _record("category_stacker", weights={"array": old["weights"]})
-        return _record(
-            "category_calibration",
-            stacker=stacker,
-            platt=_record("platt", **_with_arrays(old["confidence"], "weights")),
-        )
+        platt = _record("platt", **_with_arrays(old["confidence"], "weights"))
+        ones = self._new(np.ones_like(self._arrays[frequencies]))
+        return _record("category_calibration", stacker=stacker, platt=platt, raking=ones, recall=ones)
 
     def _number_calibration(self, old: Node, std: float) -> Node:
         span, weights, spread_weights = ({"array": old["blend"][name]} for name in ("span", "trust", "stretch"))

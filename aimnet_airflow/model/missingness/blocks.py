@@ -13,6 +13,7 @@ _NEARLY_ALL = 0.95
 _COVERAGE = 0.25  # of the column's NULLs, or the block does not say what they are
 _NESTED = 0.25  # If all its NULLs lie within a block of others, they need to be only this common there.
 _USUALLY_ABSENT = 0.9  # Such a column is absent from any block, and shows nothing.
+_STEP = 0.9  # A step of a funnel has at most this share of the next one's NULLs.
 _SAME = 0.99  # the rank correlation of two columns that say the same
 
 
@@ -60,3 +61,18 @@ def _say_the_same(context: Context, first: Label, second: Label) -> bool:
     pairs = context.frame[[first, second]].dropna()
     distinct = pairs.drop_duplicates()
     return len(distinct) < len(pairs) / 2 and all(distinct[name].is_unique for name in (first, second))
+
+
+def ends_a_chain(context: Context, name: Label) -> bool:
+    """Whether it is a late step of a funnel: NULL wherever an earlier step is, and that wherever a still earlier one is.
+
+    Its other NULLs are then probably those who stopped at this very step.
+    """
+
+    def lies_within(inner: Label, outer: Label) -> bool:
+        inside, outside = context.nulls(inner), context.nulls(outer)
+        enough = max(_MIN_ROWS, _COVERAGE * outside.sum()) <= inside.sum() <= _STEP * outside.sum()
+        return bool(enough and (inside & outside).sum() >= _NEARLY_ALL * inside.sum())
+
+    earlier = [other for other in context.gappy if lies_within(other, name)]
+    return any(lies_within(first, second) for second in earlier for first in context.gappy)

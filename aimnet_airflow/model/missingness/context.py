@@ -16,6 +16,7 @@ from aimnet_airflow.model.missingness.conditions import Compares, InGroups, IsNu
 _FEW_VALUES = 24  # A quantity with no more values than this also divides rows into groups.
 _ODDS = 200  # against finding any structure in a table whose NULLs fall at random
 _OUTERMOST = 6
+_UNDATED = 0.05  # A date that more rows lack is that of some event, and not of the row.
 _CYCLES = 3  # A weekday or an hour makes a group only if it has come round this often.
 _CYCLE_SECONDS: dict[Part, int] = {"day_of_week": 7 * 86_400, "hour": 86_400}
 
@@ -76,7 +77,7 @@ class Context:
         for name, role in self.roles.items():
             if role.kind == "categorical" or (role.kind == "numeric" and self.frame[name].nunique() <= _FEW_VALUES):
                 found.append(InGroups.none_of(name, categories_of(self.frame[name])))
-            elif role.kind == "datetime" and not np.isnan(seconds := self.numbers[name]).all():
+            elif role.kind == "datetime" and np.isnan(seconds := self.numbers[name]).mean() < _UNDATED:
                 span = np.nanmax(seconds) - np.nanmin(seconds)
                 cycles = [part for part, length in _CYCLE_SECONDS.items() if span >= _CYCLES * length]
                 found += [

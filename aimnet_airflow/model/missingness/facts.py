@@ -53,7 +53,11 @@ def _groups(context: Context, nulls: Array, open_rows: Array, ignored: list[Labe
             continue
         gone, gaps = (np.bincount(groups[rows], minlength=len(sizes))[:-2] for rows in (closed_rows, open_nulls))
         rows = sizes[:-2] - gone
-        if (closed := closed_groups(rows, rows - gaps, context.evidence_needed)) is not None:
+        closed = closed_groups(rows, rows - gaps, context.evidence_needed)
+        # Closing hours are one stretch of the day.
+        if closed is not None and (
+            condition.part != "hour" or np.count_nonzero(closed[:-1] != np.roll(closed[:-1], 1)) == 2
+        ):
             # A row whose group is unknown probably belongs to a closed one if most such NULLs do.
             yield replace(condition, inside=np.append(closed, gaps[closed[:-1]].sum() > gaps.sum() / 2))
 

@@ -99,7 +99,7 @@ class Regions:
         return cls(context, rows, features)
 
     def find(self, nulls: Array, open_rows: Array, ignored: Collection[Label]) -> Region | None:
-        """The strongest region among the `open_rows`, if chance does not explain it. Both masks are of the searched rows."""
+        """The strongest region among the `open_rows`, unless chance explains it. Masks are of the searched rows."""
         n_rows, n_nulls = int(open_rows.sum()), int((nulls & open_rows).sum())
         usable = np.array([feature.column not in ignored for feature in self._features], bool)
         conditions: list[Condition] = []
@@ -123,7 +123,7 @@ class Regions:
     def _best_split(
         self, nulls: Array, inside: Array, usable: Array, n_rows: int, n_nulls: int
     ) -> tuple[_Feature, Array, float, float]:
-        """A feature, the bins of it to keep, the evidence for the region that results, and what the choice may gain by luck."""
+        """A feature, the bins to keep, the evidence for the region that results, and how much of it may be luck."""
         rows, hits = self._all if inside.all() else self._histogram(inside), self._histogram(inside & nulls)
         # A category's bins are taken emptiest first; a number's from either end.
         rising = np.where(

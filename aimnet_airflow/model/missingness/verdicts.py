@@ -8,13 +8,17 @@ import pandas as pd
 
 from aimnet_airflow.model.arrays import Array, Label
 from aimnet_airflow.model.features.roles import Role
+from aimnet_airflow.model.features.scale import Scale
 from aimnet_airflow.model.missingness import outages
-from aimnet_airflow.model.missingness.blocks import is_block
+from aimnet_airflow.model.missingness.blocks import ends_a_chain, is_block
+from aimnet_airflow.model.missingness.conditions import IsNull
 from aimnet_airflow.model.missingness.context import Context
 from aimnet_airflow.model.missingness.facts import find_facts
 from aimnet_airflow.model.missingness.null_rules import Kind, NullRule, NullRules, covered
 from aimnet_airflow.model.missingness.regions import Region, Regions
 from aimnet_airflow.model.options import Options
+from aimnet_airflow.model.rules.base import complete_rows
+from aimnet_airflow.model.rules.equations import find_equations
 
 _MOST = 0.5
 _MAX_REGIONS = 4
@@ -23,8 +27,7 @@ _VALUE_CELLS, _MAX_VALUE_ROWS, _ABSENCE_CELLS = 1_000_000, 20_000, 2_000_000  # 
 
 # NULLs that the row foretells. Where answers are merely refused more often, rows like these still have a value.
 _FORETOLD = 0.6
-_ALL = 0.99
-_CONFINED = 0.3  # If there are none outside a region, they need to be only this common in it.
+_ALL, _COMMON = 0.99, 0.3  # If all lie where another column is zero, they need to be only this common there.
 _EMPTY_REGION = 0.9  # A region that is this empty is doubtful, and the column's other NULLs too if they are common.
 
 
@@ -82,9 +85,13 @@ class _Judge:
             return [*rules, NullRule("mostly_null", [], whole_column=True, null_share=share)]
         rules += (blocks := self._blocks(name, open_rows, holes))
         open_rows &= ~covered(blocks, context.frame)
+        follows = any(isinstance(c, IsNull) and c.null for rule in rules for c in rule.conditions)
+        if follows and (nulls & open_rows).any() and ends_a_chain(context, name):
+            return [*rules, NullRule("funnel", [], whole_column=True)]
         in_series = series is not None and holes[open_rows].sum() > _MOST * nulls[open_rows].sum()
         ignored = [*context.times, *series.entity_columns] if series and in_series else []
-        return rules + self._foretold(name, open_rows, [name, *ignored])
+        foretold = self._foretold(name, open_rows, [name, *ignored])
+        return rules if foretold and self._has_its_parts(name, nulls & open_rows) else rules + foretold
 
     def _blocks(self, name: Label, open_rows: Array, holes: Array) -> list[NullRule]:
         search = self._by_absence
@@ -104,7 +111,7 @@ class _Judge:
         nulls, open_rows = self.context.nulls(name)[search.rows], open_rows[search.rows]
         n_nulls = np.count_nonzero(nulls & open_rows)
         while len(regions) < _MAX_REGIONS and (region := search.find(nulls, open_rows, ignored)):
-            if not regions and region.coverage > _ALL and region.null_share >= _CONFINED:
+            if not regions and region.coverage > _ALL and region.null_share >= _COMMON and self._is_zero(region):
                 return [_rule("predictable", region, whole_column=True)]
             if region.null_share < _FORETOLD:
                 break
@@ -112,10 +119,24 @@ class _Judge:
             open_rows = open_rows & ~region.inside
         empty = [region for region in regions if region.null_share >= _EMPTY_REGION]
         if np.count_nonzero(nulls & open_rows) < _MOST * n_nulls or (
-            empty and regions[-1].null_share_elsewhere > _CONFINED
+            empty and regions[-1].null_share_elsewhere > _COMMON
         ):
             return [_rule("predictable", regions[0], whole_column=True)]
         return [_rule("predictable", region) for region in empty]
+
+    def _is_zero(self, region: Region) -> bool:
+        """Whether some count or amount is zero all over it, as where there was nothing to measure."""
+        numbers = (self.context.numbers.get(condition.column) for condition in region.conditions)
+        return any(found is not None and not found[self._by_values.rows[region.inside]].any() for found in numbers)
+
+    def _has_its_parts(self, name: Label, rows: Array) -> bool:
+        """Whether the column is a sum or product of others, which these rows have. Then it exists, whatever foretells it."""
+        values = {other: found for other, found in self.context.numbers.items() if other not in self.context.times}
+        if name not in values:
+            return False
+        steps = {other: float(Scale.fit(found, continuous=False).step) for other, found in values.items()}
+        parts = [[other for other in rule.columns if other != name] for rule in find_equations(values, steps, [name])]
+        return any(len(names) > 1 and complete_rows(values, names)[rows].mean() > _MOST for names in parts)
 
     @cached_property
     def _by_absence(self) -> Regions:

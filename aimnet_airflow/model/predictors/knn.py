@@ -1,4 +1,4 @@
-"""Nearest neighbours: a weighted vote of the stored rows that most resemble this one, in ways that matter to the target."""
+"""Nearest neighbours: a weighted vote of the stored rows that resemble this one where it matters to the target."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -116,9 +116,12 @@ class KnnPredictor:
     @classmethod
     def _storing(cls, forward: ForwardPass) -> Self:
         encoding = forward.encoding
-        codes = [encoding.target_codes(forward.cells, t).astype(np.int32) for t in range(len(encoding.targets))]
+        codes: list[Array | None] = []
+        for target in range(len(encoding.targets)):
+            has_codes = (number := encoding.number_of(target)) is None or number.recurring is not None
+            codes.append(encoding.target_codes(forward.cells, target).astype(np.int32) if has_codes else None)
         z = forward.learnt.z.T[: encoding.n_number_targets].astype(np.float32, order="C")
-        return cls(forward.points, [found if found.max() >= 0 else None for found in codes], z, [])
+        return cls(forward.points, codes, z, [])
 
     def refit(self, cells: Cells, forward: ForwardPass) -> Self:
         return replace(self._storing(forward), metrics=self.metrics)
@@ -131,7 +134,7 @@ class KnnPredictor:
         shares, remoteness = metric.vote(self.stored, queries, found)
         novelty = ((remoteness - metric.reach) / _STRANGE).clip(0, 1)
         if metric.holes:
-            # Where rows are dense, a hole's rim is no farther than neighbours usually are, yet may hold other categories.
+            # Where rows are dense, a hole's rim is as near as neighbours usually are, yet may hold other values.
             novelty = np.maximum(novelty, _NOVELTY_IN_HOLE * metric.depth_in_hole(self.stored, queries))
         prediction = _NeighbourPrediction(novelty=novelty, remoteness=remoteness)
         if (codes := self.codes[query.target]) is not None:

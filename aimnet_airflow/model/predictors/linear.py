@@ -1,4 +1,4 @@
-"""A number as a weighted sum of a few others: on the plain scale, as a total is, or on the log scale, as a product is."""
+"""A number as a weighted sum of a few others: as a total is, or on a log scale, as a product is."""
 
 from dataclasses import dataclass, replace
 from typing import Self

@@ -45,7 +45,7 @@ class Sum:
             " + ".join(f'"{n}"' for n, s in zip(self.columns, self.signs, strict=True) if s == side) for side in (1, -1)
         )
         constant = f"{self.constant:g}" if self.constant in (1, 100) else "a constant"
-        return f"{left} = {' + '.join(filter(None, [right, self.constant and constant]))}"
+        return f"{left} = {' + '.join(filter(None, [right, constant if self.constant else '']))}"
 
 
 @dataclass
@@ -116,7 +116,7 @@ def _sums(columns: list[Label], signs: list[int], values: Values, steps: dict[La
 
 
 def _products(columns: list[Label], signs: list[int], values: Values, steps: dict[Label, float]) -> Iterator[Product]:
-    """With the result alone rounded, and then with any one factor or all of them rounded, as a unit price or a rate is."""
+    """With the result alone rounded; then with one factor or all of them rounded too, as a unit price may be."""
     lone = [name for name, sign in zip(columns, signs, strict=True) if signs.count(sign) == 1]
     if len(columns) < 3 or not lone:
         return

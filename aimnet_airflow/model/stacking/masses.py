@@ -8,6 +8,7 @@ from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.predictors.base import Prediction
 from aimnet_airflow.model.solvers import fit_choice, softmax, weigh
 from aimnet_airflow.model.stacking.categories import chosen
+from aimnet_airflow.model.stacking.raking import fit_raking
 
 _VOTED = 3  # candidates beside the spikes
 _STIFFNESS = 2
@@ -38,17 +39,33 @@ class MassStacker:
 
     n_candidates: int  # the first so many are used: the spikes alone, or the voted values too
     weights: Array
+    raking: Array  # for each spike
 
     @classmethod
-    def fit(cls, codes: Array, support: Array, distances: Array, n_spikes: int, truth: Array) -> "MassStacker":
+    def fit(
+        cls, codes: Array, support: Array, distances: Array, n_spikes: int, truth: Array, shares: Array
+    ) -> "MassStacker":
+        """`shares` are the column's, of each code."""
         signals = _signals(codes, support, distances, n_spikes)
         usual = np.zeros(signals.shape[2])
         usual[:2] = 1  # An empty place stays empty, and the network's word on a spike is taken as it is.
-        return cls(codes.shape[1], fit_choice(signals, chosen(codes, truth), usual, _STIFFNESS))
+        choices = chosen(codes, truth)
+        stacker = cls(codes.shape[1], fit_choice(signals, choices, usual, _STIFFNESS), np.ones(n_spikes))
+        if n_spikes and len(codes):
+            p, places = (
+                stacker(codes, support, distances, n_spikes)[:, :n_spikes],
+                np.tile(np.arange(n_spikes), (len(codes), 1)),
+            )
+            stacker.raking = fit_raking(
+                places, p, np.where(choices < n_spikes, choices, -1), shares[codes[0, :n_spikes]]
+            )
+        return stacker
 
     def __call__(self, codes: Array, support: Array, distances: Array, n_spikes: int) -> Array:
-        """[cells, K] probabilities. `distances` are the candidates' from the continuous part, in its expected errors."""
-        return softmax(weigh(_signals(codes, support, distances, n_spikes), self.weights))[:, :-1]
+        """[cells, K] probabilities. `distances` are from the continuous part's centre, in its expected errors."""
+        logits = weigh(_signals(codes, support, distances, n_spikes), self.weights)
+        logits[:, :n_spikes] += np.log(self.raking)
+        return softmax(logits)[:, :-1] * (codes >= 0)
 
 
 def _signals(codes: Array, support: Array, distances: Array, n_spikes: int) -> Array:
