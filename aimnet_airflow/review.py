@@ -17,6 +17,7 @@ from aimnet_airflow.steps.reading import roles_of
 from aimnet_airflow.summary import right_means
 from aimnet_airflow.warehouse.base import Warehouse, quote
 
+_SHOWN_RULES = 2
 _TRIAL_ROWS = 5_000  # with NULLs under review, which are filled on trial
 
 
@@ -94,3 +95,5 @@ def _fill_on_trial(record: Record, sample: pd.DataFrame, cases: list[Case]) -> N
             share, confidence = len(filled) / len(status), result.confidence[case.column][filled].mean()
             right = right_means(imputer.describe_tolerance(case.column))
             case.if_filled = f"{share:.0%} could be filled, about {confidence:.0%} of those {right}."
+            rules = imputer.model_.rules.by_column.get(case.column, []) if imputer.model_ else []
+            case.if_filled += "".join(f" The observed rows obey {rule.describe()}." for rule in rules[:_SHOWN_RULES])

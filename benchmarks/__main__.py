@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks import cases, report
+from benchmarks import cases, report, trust
 from benchmarks.limits import measure_limit
 from benchmarks.measure import Figures, measure
 from benchmarks.peers import PEERS
@@ -32,6 +32,8 @@ def _arguments() -> argparse.Namespace:
 def _run(data: Path, case: str, method: str, seed: int) -> Figures:
     if case.startswith("limits/"):
         return measure_limit(case.removeprefix("limits/"), data)
+    if (kind := case.split("/")[0]) in trust.MEASURES:
+        return trust.MEASURES[kind](data, seed, *case.split("/")[1:])
     built = cases.build(data, case, seed)
     try:
         return measure(built, method, seed)

@@ -124,6 +124,10 @@ def build(data: Path, name: str, seed: int) -> Case:
     match name.split("/"):
         case ["random", table, share]:
             return at_random(load(data, table), float(share), seed)
+        case ["together", "product", column]:
+            rng = np.random.default_rng(seed)
+            frame = pd.DataFrame({"quantity": rng.integers(1, 50, 5_000), "price": rng.lognormal(2, 1, 5_000).round(2)})
+            return together(frame.assign(amount=frame.prod(axis=1).round(2)).astype(float), [column], 0.2, seed)
         case ["together", table, columns]:
             return together(load(data, table), columns.split("+"), 0.2, seed)
         case ["systematic", kind] if kind in SYNTHETIC:

@@ -41,7 +41,7 @@ def many_rows(data: Path) -> Figures:
     from aimnet_airflow import AimNetImputer
 
     frame = cases.at_random(cases.load(data, "flights").select_dtypes("number"), 0.2, 0).gappy
-    imputer = AimNetImputer(numeric=list(frame), extrapolate=True)
+    imputer = AimNetImputer(numeric=list(frame), withhold=False)
     start = time.perf_counter()
     loaded = AimNetImputer.from_bytes(imputer.fit(frame).to_bytes())
     fitted = time.perf_counter()

@@ -1,5 +1,6 @@
 """Which methods meet which cases."""
 
+from benchmarks import trust
 from benchmarks.cases import LARGE, RELATIONSHIPS, SMALL, SYNTHETIC, UNTUNED
 from benchmarks.peers import PEERS
 
@@ -25,6 +26,8 @@ ABLATIONS = {
     "No near rows": "ours near_rows=0",
     "No formulas": "ours formulas=0",
     "No counts": "ours counts=0",
+    "No row rules": "ours rules=0",
+    "One linear scale": "ours scales=0",
     "No attention": "ours attention=0",
     "No gates": "ours hidden=0",
     "No copied gaps": "ours copy_gaps=0",
@@ -36,6 +39,7 @@ ABLATED = [
     "systematic/interact",
     "sets/5/50",
     "together/casp/f1+f5",
+    "together/product/amount",
 ]
 ATTENTION = [f"sets/{sets}/{classes}" for sets in (1, 5) for classes in (5, 50, 200)]
 SENSITIVITY = [
@@ -44,6 +48,15 @@ SENSITIVITY = [
     *(f"paper domain_size={size}" for size in (10, 100)),
     *(f"paper width={width}" for width in (16, 32, 128)),
 ]
+NULLS = [f"nulls/{table}" for table in trust.NULL_TABLES]
+VERDICTS = [f"verdicts/{table}/{share}" for table in SMALL + LARGE + UNTUNED for share in (0.1, 0.4)]
+BLOCKS = [
+    *(f"entities/{name}" for name in trust.ENTITIES),
+    *(f"copies/{name}" for name in trust.COPIES),
+    *(f"stretches/{name}" for name in trust.STRETCHES),
+]
+AMOUNTS = [f"amounts/{name}" for name in trust.AMOUNTS]
+DRAWS = [f"draws/{table}" for table in ("contraceptive", "nypd", "flights_sample", "eeg_eye", "casp")]
 
 
 def at_random(tables: list[str], share: float) -> list[str]:
@@ -63,6 +76,10 @@ SECTIONS = {
     "systematic": _runs(SYSTEMATIC, METHODS),
     "bands": _runs(BANDS, ["ours"], seeds=3),
     "together": _runs(TOGETHER, ["ours"]),
+    "nulls": _runs(NULLS + VERDICTS, ["ours"]),
+    "blocks": _runs(BLOCKS, ["ours"], seeds=3),
+    "amounts": _runs(AMOUNTS, ["ours"]),
+    "draws": _runs(DRAWS, ["ours"]),
     "ablation": _runs(ABLATED, list(ABLATIONS.values())),
     "attention": _runs(ATTENTION, ["paper", "paper attention=0"]),
     "sensitivity": _runs(["random/nypd/0.2"], SENSITIVITY),

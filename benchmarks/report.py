@@ -158,6 +158,48 @@ def limits(results: Results) -> str:
     return _table(["Case", "Fit and fill, s", "Peak memory, GB", "Result"], rows, 1)
 
 
+def nulls(results: Results) -> str:
+    names = ["facts", "facts_left", "gaps", "gaps_kept", "gaps_kept_if_told", "filled", "invented", "needs_review"]
+    counts = pd.DataFrame([[results(case, "ours", name) for name in names] for case in plan.NULLS], columns=names)
+    total = counts.sum()
+    rows = [[_name(case), *row] for case, row in zip(plan.NULLS, counts.to_numpy(), strict=True)]
+    header = ["Table", "Fact columns", "left alone", "Gap columns", "treated as gaps", 'with `"*": gap`']
+    hidden = [results(case, "ours", "treated_as_gaps") for case in plan.VERDICTS]
+    return (
+        _table([*header, "Cells filled", "invented", "Awaiting review"], [*rows, ["**All**", *total]], 0)
+        + f"\n\n{total.facts_left / total.facts:.0%} of fact columns are left alone, "
+        f"{total.invented / total.filled:.2%} of the filled cells are invented, and "
+        f"{total.gaps_kept / total.gaps:.0%} of gap columns are treated as gaps.\n\n"
+        f"With 10% or 40% of the cells hidden at random in the {len(hidden) // 2} tables of the next two sections, "
+        f"{np.mean(hidden):.1%} of them are treated as gaps on average, and {min(hidden):.1%} at the least."
+    )
+
+
+def blocks(results: Results) -> str:
+    figures = ["category_ece", "number_ece", "coverage", "promise_error"]
+    rows = [[*case.split("/"), *(results(case, "ours", f) for f in figures)] for case in plan.BLOCKS]
+    header = ["Hidden", "Table", "ECE, categories", "ECE, numbers", "90% intervals cover", "Summary's error"]
+    return _table(header, rows)
+
+
+def amounts(results: Results) -> str:
+    rows = []
+    for case in plan.AMOUNTS:
+        sure, off, zeros, zeros_off = (results(case, "ours", f) for f in ("sure", "off", "zeros", "zeros_off"))
+        rows.append(
+            [_name(case), sure, f"{off / sure:.2%}" if sure else "", zeros, f"{zeros_off / zeros:.1%}" if zeros else ""]
+        )
+    return _table(
+        ["Table", "Amounts at 0.9 or more", "off by a factor of 2", "Zeros at 0.9 or more", "not zero"], rows, 0
+    )
+
+
+def draws(results: Results) -> str:
+    figures = [f"{estimate}_{part}" for part in ("share", "deviation") for estimate in ("likely", "draw")]
+    rows = [[_name(case), *(100 * results(case, "ours", f) for f in figures)] for case in plan.DRAWS]
+    return _table(["Table", "Share, points: `likely`", "`draw`", "Deviation, %: `likely`", "`draw`"], rows, 1)
+
+
 def _random(results: Results, tables: list[str]) -> str:
     cases = plan.at_random(tables, 0.2)
     return "\n\n".join(part(results, cases) for part in (_quality, speed, confidence))
@@ -171,6 +213,10 @@ TABLES = {
     "systematic": systematic,
     "bands": lambda results: overconfidence(results, plan.BANDS),
     "together": lambda results: confidence(results, plan.TOGETHER),
+    "nulls": nulls,
+    "blocks": blocks,
+    "amounts": amounts,
+    "draws": draws,
     "ablation": ablation,
     "attention": attention,
     "sensitivity": sensitivity,

@@ -84,7 +84,7 @@ def in_blocks(frame: pd.DataFrame, blocks: pd.Series, columns: list[str], seed: 
 
 
 def measure_blocks(case: Case, seed: int) -> Figures:
-    """`promised` is the summary's share right, and `achieved` the true one, in the column where they differ most."""
+    """`promise_error` is how far the summary's share right is from the true one, on average over the columns."""
     columns = list(case.hidden.columns[case.hidden.any()])
     imputer = _imputer(seed, columns=columns, nulls={"*": "gap"}).fit(case.gappy)
     result, truth = imputer.impute(case.gappy), case.truth
@@ -92,9 +92,7 @@ def measure_blocks(case: Case, seed: int) -> Figures:
         1 + 1e-9
     )
     right = (result.values == truth).assign(**near).where(case.hidden)[columns].astype(float).mean()
-    promised = imputer.scores_["right"][columns]
-    worst = (promised - right).abs().idxmax()
-    return honesty(case, result, numbers) | {"promised": promised[worst], "achieved": right[worst]}
+    return honesty(case, result, numbers) | {"promise_error": (imputer.scores_["right"][columns] - right).abs().mean()}
 
 
 def entities(data: Path, seed: int, name: str) -> Figures:
@@ -125,7 +123,7 @@ def stretches(data: Path, seed: int, name: str) -> Figures:
 
 
 def amounts(data: Path, seed: int, name: str) -> Figures:
-    """Of the estimates at confidence 0.9 or more, the share that is off by a factor of 2."""
+    """Of the estimates at confidence 0.9 or more, how many are off by a factor of 2. Zeros are counted apart."""
     table, columns = AMOUNTS[name]
     frame = _read(data, table)
     if name == "weather_long":
@@ -135,7 +133,8 @@ def amounts(data: Path, seed: int, name: str) -> Figures:
     result = _imputer(seed, nulls={"*": "fact"} | dict.fromkeys(columns, "gap")).fit(case.gappy).impute(case.gappy)
     sure = (case.hidden & (result.confidence >= 0.9))[columns].to_numpy()
     values, truth = result.values[columns].to_numpy()[sure], frame[columns].to_numpy()[sure]
-    return {"sure": sure.sum(), "off_by_2": ((values > 2 * truth) | (truth > 2 * values)).sum()}
+    off, zero = (values > 2 * truth) | (truth > 2 * values), values == 0
+    return {"sure": (~zero).sum(), "off": (off & ~zero).sum(), "zeros": zero.sum(), "zeros_off": (off & zero).sum()}
 
 
 def draws(data: Path, seed: int, table: str) -> Figures:
@@ -151,7 +150,6 @@ def draws(data: Path, seed: int, table: str) -> Figures:
         ]
         deviations = (values[numbers].std() / truth[numbers].std() - 1).abs()
         figures |= {f"{estimate}_share": max(shares, default=np.nan), f"{estimate}_deviation": deviations.max()}
-        figures[f"{estimate}_median_deviation"] = deviations.median()
     return {name: figure for name, figure in figures.items() if not np.isnan(figure)}
 
 

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from tables import orders
@@ -45,6 +46,8 @@ def test_stored_bookkeeping_opens_and_its_model_alerts_and_shadow_carry_on(db, v
         with closing(sqlite3.connect(db.url.removeprefix("sqlite:///"))) as connection:
             connection.executescript(script)
     before = db.rows().drop(columns="_aimnet_run_id")
+    guessed = before["net__confidence"] < 0.2  # The first release published these.
+    before.loc[guessed, ["net", "net__status"]] = np.nan, "low_confidence"
     assert "% NULL, up from" in CliRunner().invoke(app, ["status", "--url", db.url]).stdout
     assert CliRunner().invoke(app, ["report", "--url", db.url, "--run", "1", "--output", str(tmp_path)]).exit_code == 0
     summary = db.run(**SETTINGS)

@@ -7,8 +7,9 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from pydantic import BaseModel
 
+from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.features.roles import Role
-from aimnet_airflow.model.features.values import as_numbers, as_text
+from aimnet_airflow.model.features.values import as_numbers, as_seconds, as_text
 
 _LEVELS = np.linspace(0, 1, 101)
 _TOP = 200
@@ -20,6 +21,7 @@ MIN_VALUES = 20
 class Profile(BaseModel):
     values: int  # in the sample
     quantiles: list[float] = []
+    dates: list[float] = []  # the quantiles of a date, in seconds. They move by nature, and no alert reads them.
     mean: float | None = None
     deviation: float | None = None
     shares: dict[str, float] = {}  # of the commonest values
@@ -32,12 +34,13 @@ class Profile(BaseModel):
         profile = cls(
             values=int(column.count()), steady=not sliced and not _is_calendar(column), proven=not role.factual
         )
+        if role.kind == "datetime":
+            profile.dates = _quantiles(as_seconds(column))
         if role.kind == "datetime" or not profile.values:
             return profile
         if role.kind == "numeric" or (is_numeric_dtype(column) and not is_bool_dtype(column)):
             numbers = as_numbers(column)
-            numbers = numbers[~np.isnan(numbers)]
-            profile.quantiles = np.quantile(numbers, _LEVELS, method="inverted_cdf").tolist() if len(numbers) else []
+            profile.quantiles = _quantiles(numbers)
             if len(usual := numbers[~np.isin(numbers, role.markers) & (np.abs(numbers) < _OVERFLOWS)]):
                 profile.mean, profile.deviation = float(usual.mean()), float(usual.std())
         # Identifiers and free text have no distribution to speak of, and are not to be copied about.
@@ -76,6 +79,11 @@ class Profile(BaseModel):
             return 1.0
         ratios = np.divide(*(np.quantile(size, [0.25, 0.5, 0.75]) for size in sizes))
         return float(ratios[1]) if ratios.max() < 3 * ratios.min() else 1.0
+
+
+def _quantiles(numbers: Array) -> list[float]:
+    numbers = numbers[~np.isnan(numbers)]
+    return np.quantile(numbers, _LEVELS, method="inverted_cdf").tolist() if len(numbers) else []
 
 
 def _is_calendar(column: pd.Series) -> bool:

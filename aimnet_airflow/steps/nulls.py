@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from aimnet_airflow.alerts.history import Fullest, fullest_run
-from aimnet_airflow.model.arrays import Label
+from aimnet_airflow.alerts.profile import Profile
+from aimnet_airflow.model.arrays import Array, Label
 from aimnet_airflow.model.features.roles import Role
 from aimnet_airflow.model.features.values import as_text
-from aimnet_airflow.model.missingness.conditions import InGroups
+from aimnet_airflow.model.missingness.conditions import Compares, InGroups
 from aimnet_airflow.model.missingness.null_rules import NullRule, NullRules
 from aimnet_airflow.model.missingness.verdicts import find_null_rules, in_force
 from aimnet_airflow.state.books import Books
@@ -40,22 +41,30 @@ def judge_nulls(
 
 
 def _unless_disproved(rule: NullRule, earlier: Fullest, null_share: float) -> NullRule | None:
-    """Where an earlier healthy run had values, today's NULLs are gaps. New kinds of row, or new dates, it never saw."""
-    groups = [condition for condition in rule.conditions if isinstance(condition, InGroups)]
-    if rule.kind == "exact" and groups:
-        inside = groups[0].inside & ~np.append(_had_values(groups[0], earlier), [False, False])
-        return replace(rule, conditions=[replace(groups[0], inside=inside)]) if inside[:-2].any() else None
+    """Where an earlier healthy run had values, today's NULLs are gaps. New kinds of row and new dates it never saw."""
+    first = rule.conditions[0] if rule.conditions else None
+    if rule.kind == "exact" and isinstance(first, InGroups):
+        inside = first.inside & ~np.append(_had_values(first, earlier), [False, False])
+        return replace(rule, conditions=[replace(first, inside=inside)]) if inside[:-2].any() else None
+    if rule.kind in ("exact", "period") and isinstance(first, Compares):
+        return None if _had_values(first, earlier).all() else rule
     if rule.kind in ("predictable", "mostly_null") and earlier.null_share < _FAR_FEWER * null_share:
+        groups = [condition for condition in rule.conditions if isinstance(condition, InGroups)]
         return None if all(_had_values(group, earlier)[group.inside[:-2]].all() for group in groups) else rule
     return rule
 
 
-def _had_values(condition: InGroups, earlier: Fullest) -> np.ndarray:
-    """For each group, whether it was so much larger than the column's share of NULLs that most of it had values."""
-    profile = earlier.profiles.get(str(condition.column))
-    known = profile.shares if profile and condition.part == "value" else {}
-    rows = np.array([known.get(as_text(group), 0) for group in condition.groups]) * earlier.rows
-    return rows >= max(_MIN_EARLIER_ROWS, 2 * earlier.null_share * earlier.rows)
+def _had_values(condition: InGroups | Compares, earlier: Fullest) -> Array:
+    """For each group, or the one range: whether it had far more rows than the column had NULLs."""
+    profile = earlier.profiles.get(str(condition.column), Profile(values=0))
+    if isinstance(condition, InGroups):
+        known = profile.shares if condition.part == "value" else {}
+        shares = [known.get(as_text(group), 0) for group in condition.groups]
+    else:
+        # The least and greatest stand for a single row each.
+        quantiles = np.array(profile.dates or profile.quantiles)[1:-1]
+        shares = [condition.holds_for(quantiles).sum() / (len(quantiles) + 1)]
+    return np.array(shares) >= max(_MIN_EARLIER_ROWS / earlier.rows, 2 * earlier.null_share)
 
 
 def with_earlier_rules(today: NullRules, stored: NullRules, rows: pd.DataFrame) -> NullRules:

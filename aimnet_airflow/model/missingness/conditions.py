@@ -70,7 +70,9 @@ class Compares:
     if_null: bool = False  # whether it holds where the column is NULL
 
     def holds(self, frame: pd.DataFrame) -> Array:
-        numbers = (as_seconds if self.is_date else as_numbers)(frame[self.column])
+        return self.holds_for((as_seconds if self.is_date else as_numbers)(frame[self.column]))
+
+    def holds_for(self, numbers: Array) -> Array:
         compare = {"<": np.less, ">": np.greater, "=": np.equal}[self.operator]
         return np.where(np.isnan(numbers), self.if_null, compare(numbers, self.threshold))
 

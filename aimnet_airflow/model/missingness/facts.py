@@ -14,6 +14,7 @@ _END_ROWS = 6  # A threshold needs this many rows beyond it, and the outermost a
 _SHARP = 0.3  # Just inside a threshold, NULLs are at most this much commoner than elsewhere.
 _SHARP_ROWS = 20, 200
 _MAX_RULES = 6
+PERIOD_SHARE = 0.25  # of the NULLs
 # Total rows add up to this many times the others: ROLLUP and CUBE write one or more levels.
 _TOTAL_RATIOS = np.array([1, 2, 3, 1 / 2, 1 / 3, 2 / 3, 3 / 2])
 _TOTAL_SIZE = 1.3  # A total is at least this many times as large as an ordinary row.
@@ -28,13 +29,20 @@ def find_facts(context: Context, name: Label, ignored: list[Label]) -> list[Null
     open_rows = np.ones(len(frame), bool)
     while len(rules) < _MAX_RULES:
         found = [*_groups(context, nulls, open_rows, [name, *ignored]), *_splits(context, name, nulls, open_rows)]
-        if not found:
+        covers = [np.count_nonzero(condition.holds(frame) & nulls & open_rows) for condition in found]
+        # A column that has gaps all along may well begin or end with one.
+        least = [PERIOD_SHARE * (nulls & open_rows).sum() if is_period(context, c) else 0 for c in found]
+        worth = [(n - _length(c), c) for c, n, needed in zip(found, covers, least, strict=True) if n >= needed]
+        if not worth:
             break
-        best = max(found, key=lambda c: np.count_nonzero(c.holds(frame) & nulls & open_rows) - _length(c))
-        is_period = isinstance(best, Compares) and best.operator != "=" and best.column in context.times
-        rules.append(NullRule("period" if is_period else "exact", [best]))
+        _, best = max(worth, key=lambda pair: pair[0])
+        rules.append(NullRule("period" if is_period(context, best) else "exact", [best]))
         open_rows &= ~best.holds(frame)
     return rules
+
+
+def is_period(context: Context, condition: Condition) -> bool:
+    return isinstance(condition, Compares) and condition.operator != "=" and condition.column in context.times
 
 
 def _length(condition: Condition) -> float:

@@ -13,7 +13,7 @@ from aimnet_airflow.model.missingness import outages
 from aimnet_airflow.model.missingness.blocks import ends_a_chain, is_block
 from aimnet_airflow.model.missingness.conditions import IsNull
 from aimnet_airflow.model.missingness.context import Context
-from aimnet_airflow.model.missingness.facts import find_facts
+from aimnet_airflow.model.missingness.facts import PERIOD_SHARE, find_facts, is_period
 from aimnet_airflow.model.missingness.null_rules import Kind, NullRule, NullRules, covered
 from aimnet_airflow.model.missingness.regions import Region, Regions
 from aimnet_airflow.model.options import Options
@@ -113,7 +113,8 @@ class _Judge:
         while len(regions) < _MAX_REGIONS and (region := search.find(nulls, open_rows, ignored)):
             if not regions and region.coverage > _ALL and region.null_share >= _COMMON and self._is_zero(region):
                 return [_rule("predictable", region, whole_column=True)]
-            if region.null_share < _FORETOLD:
+            is_outage = region.coverage < PERIOD_SHARE and all(is_period(self.context, c) for c in region.conditions)
+            if region.null_share < _FORETOLD or is_outage:
                 break
             regions.append(region)
             open_rows = open_rows & ~region.inside
