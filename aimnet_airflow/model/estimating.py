@@ -70,7 +70,7 @@ class _Estimator:
         for rule in self.model.rules.rules:
             if isinstance(rule, OneOf):  # Zeros beside a withheld flag would give it away as set.
                 targets = [i for i, name in enumerate(self.model.encoding.targets) if name in rule.columns]
-                withheld = (found.unsure | found.rejected)[:, targets].any(1, keepdims=True)
+                withheld = found.unsure[:, targets].any(1, keepdims=True)
                 found.unsure[:, targets] |= withheld & (self.wanted & ~self.implied)[:, targets]
         return found
 

@@ -63,7 +63,7 @@ def fill(
         for target, position in enumerate(positions):
             for measure, part in zip(measures, (found.confidence, found.low, found.high, found.tolerance), strict=True):
                 measure[gappy, position] = part[:, target]
-            kept = wanted[gappy, target] & ~(found.unsure[:, target] & withhold)
+            kept = wanted[gappy, target] & ~found.unsure[:, target]
             column, rows, chosen = frame.iloc[:, position], gappy[kept], found.values[kept, target]
             if target < model.encoding.n_category_targets:
                 chosen = np.array(model.encoding.categorical[target].categories, object)[chosen.astype(int)]

@@ -73,7 +73,7 @@ def find_identity(numbers: Array, target: int, max_rows: int) -> tuple[Array, Ar
     if not len(terms) or np.median(np.abs(y - design @ np.linalg.lstsq(design, y)[0])) > _NEARLY_EXACT:
         return None
     formula = _robust_fit(z[:, terms], z[:, target], terms)
-    kept = np.abs(formula.weights) > formula.error  # Rounding errors make small terms seem to matter.
+    kept = np.abs(formula.weights) > max(formula.error, 1e-6)  # Rounding errors make small terms seem to matter.
     weights = formula.weights * deviations[target] / deviations[terms]
     return (terms[kept], weights[kept]) if kept.any() else None
 

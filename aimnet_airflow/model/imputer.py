@@ -13,6 +13,7 @@ import pandas as pd
 from aimnet_airflow.errors import SettingsError
 from aimnet_airflow.model.arrays import Array, Label
 from aimnet_airflow.model.config import PAPER
+from aimnet_airflow.model.entities import with_entity_values
 from aimnet_airflow.model.explanation import Explanation, explain
 from aimnet_airflow.model.features.markers import without_markers
 from aimnet_airflow.model.features.roles import Role, assign_roles, fillable
@@ -21,8 +22,9 @@ from aimnet_airflow.model.filling import Imputation, fill
 from aimnet_airflow.model.fitted import Model
 from aimnet_airflow.model.format import codec
 from aimnet_airflow.model.learning import learn
+from aimnet_airflow.model.missingness.discovery import find_null_rules
 from aimnet_airflow.model.missingness.null_rules import NullRules
-from aimnet_airflow.model.missingness.verdicts import find_null_rules, gaps_of
+from aimnet_airflow.model.missingness.verdicts import gaps_of
 from aimnet_airflow.model.options import OTHER_COLUMNS, Estimate, Options
 from aimnet_airflow.model.predictors.training import Progress
 from aimnet_airflow.model.runtime import one_thread
@@ -98,7 +100,7 @@ class AimNetImputer:
         frame = _as_frame(frame)
         options = self._options(list(frame.columns))
         frame = frame.iloc[training_rows(frame, options.seed)]
-        if not self.withhold and options.columns is None:
+        if not self.withhold and self.columns is None:
             options.columns = fillable(frame, options)
         roles = roles or assign_roles(frame, options)
         with one_thread():
@@ -112,15 +114,20 @@ class AimNetImputer:
 
         `gaps`, of the frame's shape, marks NULLs that are known to be gaps, such as wrong values that were removed.
         """
-        known = None if gaps is None else gaps.to_numpy(bool)
-        return self._fill(self._as_fitted(frame), self._options(list(self.roles_)), gaps=known)
+        frame, options = self._as_fitted(frame), self._options(list(self.roles_))
+        return self._fill(frame, self.model_, options, gaps=None if gaps is None else gaps.to_numpy(bool))
 
     def sample(self, frame: pd.DataFrame, n: int = 5) -> list[pd.DataFrame]:
         """`n` completed frames, each a joint draw of every row's gaps, for multiple imputation."""
         if not isinstance(n, int | np.integer) or n < 1:
             raise SettingsError(f"`n` is the number of completed frames, a whole number from 1; got {n!r}.")
+        frame, model, frames = self._as_fitted(frame), self.model_, []
         options = self._options(list(self.roles_)).model_copy(update={"estimate": "draw"})
-        return [self._fill(self._as_fitted(frame), options, draw).values for draw in range(n)]
+        for draw in range(n):
+            with one_thread():
+                drawn = model and with_entity_values(model, frame, self._gaps(frame, model, options), options, draw)
+            frames.append(self._fill(frame, drawn, options, draw).values)
+        return frames
 
     def transform(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The filled frame: same index, columns and dtypes. Withheld gaps stay gaps."""
@@ -140,11 +147,9 @@ class AimNetImputer:
         if len(row) != 1:
             raise SettingsError(f"`row_label` must name one row of the frame, and names {len(row)}.")
         status, options = self.impute(row).status[column].iloc[0], self._options(list(self.roles_))
-        gaps = np.column_stack([gaps_of(self.null_rules_, name, options, row) for name in model.encoding.targets])
+        target, gaps = model.encoding.targets.index(column), self._gaps(row, model, options)
         with one_thread():
-            return explain(
-                model, row, model.encoding.targets.index(column), gaps, options, None if pd.isna(status) else status
-            )
+            return explain(model, row, target, gaps, options, None if pd.isna(status) else status)
 
     def describe_tolerance(self, column: Label) -> str | None:
         """How near the truth a number's estimate counts as right, in words; None for any other column."""
@@ -230,12 +235,17 @@ class AimNetImputer:
     def _options(self, columns: list[Label]) -> Options:
         given = self._parameters(columns)
         if not given.pop("withhold"):
-            given["nulls"] = {OTHER_COLUMNS: "gap"} | given["nulls"]
+            given |= {"nulls": {OTHER_COLUMNS: "gap"}, "min_confidence": 0.0, "columns": given["columns"] or columns}
         return Options.model_construct(**given)
 
-    def _fill(self, frame: pd.DataFrame, options: Options, draw: int = 0, gaps: Array | None = None) -> Imputation:
+    def _gaps(self, frame: pd.DataFrame, model: Model, options: Options) -> Array:
+        return np.column_stack([gaps_of(self.null_rules_, name, options, frame) for name in model.encoding.targets])
+
+    def _fill(
+        self, frame: pd.DataFrame, model: Model | None, options: Options, draw: int = 0, gaps: Array | None = None
+    ) -> Imputation:
         with one_thread():
-            return fill(frame, self.model_, self.roles_, self.null_rules_, options, self.withhold, draw, gaps)
+            return fill(frame, model, self.roles_, self.null_rules_, options, self.withhold, draw, gaps)
 
     def _as_fitted(self, data: Any) -> pd.DataFrame:
         """The frame, if it has the columns that the model needs. An array's columns are told by position alone."""

@@ -12,8 +12,9 @@ from aimnet_airflow.model.arrays import Array, Label
 from aimnet_airflow.model.features.roles import Role
 from aimnet_airflow.model.features.values import as_text
 from aimnet_airflow.model.missingness.conditions import Compares, InGroups
+from aimnet_airflow.model.missingness.discovery import find_null_rules
 from aimnet_airflow.model.missingness.null_rules import NullRule, NullRules
-from aimnet_airflow.model.missingness.verdicts import find_null_rules, in_force
+from aimnet_airflow.model.missingness.verdicts import in_force
 from aimnet_airflow.state.books import Books
 from aimnet_airflow.state.record import NullEvidence, Record
 

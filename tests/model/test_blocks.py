@@ -9,20 +9,20 @@ from aimnet_airflow import AimNetImputer
 
 def customers(rng):
     """Each has a level of its own, which its other rows would give away."""
-    customer = rng.integers(1_000, size=8_000)
-    hint, own = rng.normal(size=(2, 1_000))
+    customer = rng.integers(3_000, size=12_000)
+    hint, own = rng.normal(size=(2, 3_000))
     level = (hint + own)[customer]
-    frame = pd.DataFrame(
-        {"customer_id": customer, "hint": hint[customer].round(3), "y": level + rng.normal(0, 0.1, 8_000)}
-    )
+    frame = pd.DataFrame({"customer_id": customer, "hint": hint[customer].round(3), "y": rng.normal(level, 0.1)})
     return frame.assign(band=np.where(level > 0, "high", "low")), customer
 
 
 def copies(rng):
-    """No column names the original."""
+    """No one column names the original, and the copies differ in their batch."""
     original = rng.permutation(np.arange(6_000) // 3)
     hint, other, own = rng.normal(size=(3, 2_000))[:, original]
     frame = pd.DataFrame({"id": range(6_000), "hint": hint, "other": other, "y": hint + own})
+    frame = frame.assign(hint=hint.round(1), other=other.round(1), third=rng.integers(50, size=2_000)[original])
+    frame["batch"] = frame.groupby(original).cumcount()
     return frame.assign(band=np.where(hint + own > 0, "high", "low")), original
 
 
@@ -59,7 +59,7 @@ def test_confidence_intervals_and_scores_hold_for_gaps_in_blocks(make):
 def test_a_scattered_gap_beside_whole_missing_entities_keeps_its_confidence():
     rng = np.random.default_rng(0)
     truth, customer = customers(rng)
-    whole, scattered = customer % 6 == 0, (customer % 6 > 0) & (rng.random(8_000) < 0.1)
+    whole, scattered = customer % 6 == 0, (customer % 6 > 0) & (rng.random(len(truth)) < 0.1)
     gappy = truth.drop(columns="band").assign(y=truth["y"].mask(whole | scattered))
     confidence = AimNetImputer(columns="y", nulls={"y": "gap"}).fit(gappy).impute(gappy).confidence["y"]
     assert confidence[whole].mean() < 0.4 < 0.8 < confidence[scattered].mean()

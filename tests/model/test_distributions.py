@@ -33,11 +33,10 @@ def at_gaps(truth, column, **settings):
     return found[gappy[column].isna()]
 
 
-def claims(rng):
-    risk = rng.random(N)
-    return pd.DataFrame(
-        {"risk": risk, "paid": np.where(rng.random(N) < 0.7 * risk**2, 150 + rng.lognormal(6, 0.6, N), 0).round(2)}
-    )
+def claims(rng, n=20_000):
+    risk = rng.random(n)
+    paid = np.where(rng.random(n) < 0.7 * risk**2, 150 + rng.lognormal(6, 0.6, n), 0)
+    return pd.DataFrame({"risk": risk, "paid": paid.round(2)})
 
 
 def test_a_mostly_zero_amount_is_zero_or_a_possible_amount(rng):

@@ -67,7 +67,7 @@ def test_confidence_and_intervals_follow_each_rows_own_noise():
     y = x + rng.normal(size=8_000) * np.where(noisy, 1, 0.1)
     truth = pd.DataFrame({"x": x, "noisy": noisy, "y": y, "sign": np.where(y > 0, "up", "down")})
     rows = rng.random(8_000) < 0.4
-    imputer = AimNetImputer(nulls={"*": "gap"}).fit(gappy := hide(truth, ["y", "sign"], rows))
+    imputer = AimNetImputer(columns=["y", "sign"]).fit(gappy := hide(truth, ["y", "sign"], rows))
     result = imputer.impute(gappy)
     near = (result.values["y"] - y).abs() <= imputer.tolerance_["y"]
     for group in (rows & noisy, rows & ~noisy):
@@ -154,7 +154,11 @@ def test_a_wild_cell_is_no_guide_to_its_own_row():
     rng = np.random.default_rng(0)
     wind = rng.gamma(4, 3, 1_000)
     frame = pd.DataFrame({"wind": wind, "gust": 1.4 * wind + rng.normal(size=1_000), "heat": rng.normal(size=1_000)})
-    result = AimNetImputer().fit(frame).impute(pd.DataFrame({"wind": np.nan, "gust": [1_048, 1e12, 1e300], "heat": 0}))
+    result = (
+        AimNetImputer(columns="wind")
+        .fit(frame)
+        .impute(pd.DataFrame({"wind": np.nan, "gust": [1_048, 1e12, 1e300], "heat": 0}))
+    )
     assert result.values["wind"].between(8, 16).all()
     assert (result.confidence["wind"] < 0.4).all()
 

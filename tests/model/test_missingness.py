@@ -7,7 +7,8 @@ import pytest
 from aimnet_airflow import AimNetImputer
 from aimnet_airflow.errors import SettingsError
 from aimnet_airflow.model.features.roles import assign_roles
-from aimnet_airflow.model.missingness.verdicts import find_null_rules, verdicts
+from aimnet_airflow.model.missingness.discovery import find_null_rules
+from aimnet_airflow.model.missingness.verdicts import verdicts
 from aimnet_airflow.model.options import Options
 
 N = 2_000
@@ -87,6 +88,13 @@ def test_columns_of_which_a_row_has_just_one_are_facts(rng):
     assert_verdict(judged(frame), chosen != 2, "fact")
 
 
+def test_a_row_that_lacks_both_partners_gets_neither(rng):
+    is_debit, amount = rng.random(N) < 0.5, np.where(lost := rng.random(N) < 0.05, np.nan, rng.random(N))
+    frame = pd.DataFrame({"value": np.where(is_debit, amount, np.nan), "credit": np.where(is_debit, np.nan, amount)})
+    assert set(judged(frame)[lost]) == set(judged(frame, "credit")[lost]) == {"doubtful"}
+    assert set(judged(frame.assign(side=is_debit))[lost & is_debit]) == {"gap"}
+
+
 def test_the_rows_of_a_rollup_are_facts_even_if_no_size_gives_them_away(rng):
     detail = pd.DataFrame({"day": np.arange(600) // 3, "value": list("abc") * 200})
     detail["revenue"] = (rng.lognormal(0, 2, 200)[detail["day"]] * rng.random(600)).round(2)
@@ -101,16 +109,16 @@ def test_two_columns_that_are_absent_together_are_no_gaps(rng, share, verdict):
     assert_verdict(judged(frame), rows, verdict)
 
 
-@pytest.mark.parametrize("scattered", [0, 0.03, 0.1])
+@pytest.mark.parametrize("scattered", [0, 0.03, 0.1, 0.15])
 def test_a_block_is_doubtful_and_scattered_nulls_in_its_columns_are_gaps(rng, scattered):
     cancelled = rng.random(4 * N) < 0.05
     frame = pd.DataFrame(rng.random((4 * N, 4)), columns=["value", "wait", "length", "planned"])
     frame[["value", "wait", "length"]] = frame.iloc[:, :3].mask(
         cancelled[:, None] | (rng.random((4 * N, 3)) < scattered)
     )
-    found = judged(frame)
-    assert set(found[cancelled]) == {"doubtful"}
-    assert (found == "gap").sum() >= 0.9 * ((found != "") & ~cancelled).sum()
+    for found in (judged(frame, name) for name in ("value", "wait", "length")):
+        assert set(found[cancelled]) == {"doubtful"}
+        assert (found == "gap").sum() >= 0.9 * ((found != "") & ~cancelled).sum()
 
 
 def test_each_step_of_a_funnel_is_left_alone(rng):
@@ -131,7 +139,8 @@ def test_a_number_and_its_logarithm_are_one_gap(rng):
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "verdict"), [(0.05, 0.35, "gap"), (0, 0.9, "doubtful"), (0.6, 0.6, "doubtful")]
+    ("low", "high", "verdict"),
+    [(0.05, 0.35, "gap"), (0, 0.9, "doubtful"), (0, 0.8, "doubtful"), (0.6, 0.6, "doubtful")],
 )
 def test_nulls_that_the_row_foretells_or_that_are_the_rule_are_doubtful(rng, low, high, verdict):
     dryness = rng.random(N)

@@ -122,6 +122,18 @@ def test_a_percentage_is_a_product_with_a_constant():
     assert (impute(scatter(truth, ["tax"])).values["tax"] - truth["tax"]).abs().max(skipna=False) < 0.0101
 
 
+@pytest.mark.parametrize("estimate", ESTIMATES)
+def test_an_invoice_keeps_its_product_its_rate_and_its_sum(estimate):
+    truth = basket(np.random.default_rng(0))
+    truth["tax"] = (0.2 * truth["amount"]).round(2)
+    truth["gross"] = (truth["amount"] + truth["tax"]).round(2)
+    result = impute(scatter(truth, list(truth), 0.1), estimate=estimate)
+    rows = filled_rows(result, list(truth))
+    assert (rows["quantity"] * rows["price"] - rows["amount"]).abs().max() < 0.0051
+    assert (rows["amount"] + rows["tax"] - rows["gross"]).abs().max() < 0.001
+    assert (result.status == "imputed").sum(axis=None) > 0.93 * result.status.count().sum()
+
+
 def test_what_no_value_could_mend_is_rejected():
     frame = budget(np.random.default_rng(0))
     new = pd.DataFrame({"kind": "k1", "rent_pct": [44, 80], "food_pct": [20, 29], "rest_pct": np.nan})
@@ -180,3 +192,13 @@ def test_times_of_day_and_multiples_stay_on_their_grids(estimate):
     rows = filled_rows(impute(scatter(truth, ["actual", "amount"]), estimate=estimate), ["actual", "amount"])
     assert (rows["actual"] % 100 < 60).all()
     assert (rows["amount"] % 25 == 0).all()
+
+
+def test_each_sample_draws_such_an_entitys_value_afresh():
+    rng = np.random.default_rng(0)
+    shop = rng.integers(300, size=N)
+    frame = pd.DataFrame({"shop_id": shop, "tier": rng.choice(list("abc"), 300)[shop], "sales": rng.random(N)})
+    frame["tier"] = frame["tier"].mask(shop < 100)
+    first, second = AimNetImputer(nulls={"tier": "gap"}).fit(frame).sample(frame, 2)
+    assert (first.groupby("shop_id")["tier"].nunique() == 1).all()
+    assert 0.4 < (first["tier"] != second["tier"])[shop < 100].mean() < 0.9

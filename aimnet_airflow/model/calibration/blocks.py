@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 
 from aimnet_airflow.model.arrays import Array, Label
-from aimnet_airflow.model.features.identity import row_hashes
+from aimnet_airflow.model.features.identity import combine_codes, row_hashes
 from aimnet_airflow.model.features.series import Series, runs_of
 
 _MIN_GAPS = 10
-_MAX_KEYS = 32
+_MAX_KEYS, _MAX_KEY_COLUMNS = 32, 8
 _DISTINCT = 0.85  # A column with more distinct values than this share of the rows makes no blocks.
 _MIN_BLOCKS = 3  # with values, so that one can be held out
 _IN_BLOCKS = 0.1  # the share of the gaps, beyond chance, that must lie in blocks
 _SIGNIFICANT = 4  # standard errors
-_AS_GOOD = 0.01  # Of the keys that explain about the same share, the one with the largest blocks is taken.
 _BY_ENTITY = 0.8  # If whole entities hold this share of the gaps, stretches of time are not looked for.
 _PERSISTENCE = 0.3  # how much likelier a gap is to follow a gap, from 0 to 1
 _FOLD_SHARE = 0.2  # of the blocks, or of the observed cells
@@ -76,18 +75,22 @@ def find_holdouts(
 
 
 def _keys(frame: pd.DataFrame, gappy: list[Label]) -> Iterator[tuple[list[Label], Array]]:
-    """Columns that repeat, each with its rows' codes; and then all of them together, which finds copies of a row."""
+    """Columns that repeat, each with its rows' codes; and then sets of them, which find the copies of a row."""
     codes = {}
     for name, column in frame.items():
-        if (
-            pd.api.types.infer_dtype(column) not in ("mixed", "empty")
-            and (found := pd.factorize(column)[0]).max() < _DISTINCT * column.count()
-        ):
-            codes[name] = found
-    for name in sorted(codes, key=lambda name: -codes[name].max())[:_MAX_KEYS]:
-        yield [name], codes[name]
-    if len(whole := [name for name in codes if name not in gappy]) > 1:
-        yield whole, pd.factorize(row_hashes(frame[whole]))[0]
+        if pd.api.types.infer_dtype(column) not in ("mixed", "empty"):
+            codes[name] = pd.factorize(column)[0]
+    names = [name for name in codes if codes[name].max() < _DISTINCT * frame[name].count()]
+    names = sorted(names, key=lambda name: -codes[name].max())[:_MAX_KEYS]
+    yield from (([name], codes[name]) for name in names)
+    # Copies may differ in a column or two, such as the time of loading, so several sets are tried.
+    whole = [name for name in names if name not in gappy][:_MAX_KEY_COLUMNS]
+    sets = [whole[:n] for n in range(2, len(whole) + 1)] + [
+        [n for n in whole if n != skipped] for skipped in whole[:-1]
+    ]
+    for key in sets:
+        if len(key) > 1 and (combined := combine_codes([codes[name] for name in key])).max() < _DISTINCT * len(frame):
+            yield key, combined
 
 
 def _by_key(
@@ -101,11 +104,10 @@ def _by_key(
         excess = missing[having == 0].sum() - size @ chance
         noise = np.sqrt(np.square(size) @ (chance * (1 - chance)))
         if excess > max(_IN_BLOCKS * gaps.sum(), _SIGNIFICANT * noise) and np.count_nonzero(having) >= _MIN_BLOCKS:
-            found.append((missing[having == 0].sum() / gaps.sum(), key, codes))
+            found.append((excess, missing[having == 0].sum() / gaps.sum(), key, codes))
     if not found:
         return None
-    best = max(share for share, _, _ in found)
-    share, key, codes = min((f for f in found if f[0] >= best - _AS_GOOD), key=lambda f: f[2].max())
+    _, share, key, codes = max(found, key=lambda candidate: candidate[0])
     entities = rng.permutation(np.unique(codes[observed & (codes >= 0)]))
     parts = np.array_split(entities, min(round(1 / _FOLD_SHARE), len(entities)))
     folds = [np.where(observed & np.isin(codes, part), codes, -1) for part in parts]

@@ -17,6 +17,7 @@ _FEW_CELLS = 20  # With fewer, made-up ratios at each end keep a handful of luck
 # Voted values become point masses if the best of them is the very truth this often, and this much oftener than the
 # rounded mean is.
 _EXACT_HITS, _BETTER = 0.25, 1.2
+_LONG_LIST, _AMONG_VOTED = 20, 0.85  # Or if, in a list of so many values, the truth is this often among the few voted.
 
 
 @dataclass
@@ -46,12 +47,9 @@ class NumberCalibration:
         masses, n_spikes = None, len(feature.spike_codes)
         if feature.recurring is not None and evidence.codes.shape[1]:
             codes = positions_in(feature.recurring, truth)
-            voted = np.count_nonzero(continuous & (codes >= 0) & (evidence.codes[:, n_spikes] == codes))
-            mean = scale.restore(centre)
-            # Whole numbers that are declared continuous are not rounded, and are no point masses for that.
-            nearest = scale.plausible(mean if (feature.recurring % 1).any() else mean.round(), exact)
-            rounded = np.count_nonzero(continuous & (nearest == truth))
-            useful = not prior_only and voted > max(_EXACT_HITS * continuous.sum(), _BETTER * rounded)
+            useful = not prior_only and _votes_tell(
+                evidence[continuous], feature, truth[continuous], centre[continuous], exact[continuous]
+            )
             if n := evidence.codes.shape[1] if useful else n_spikes:
                 _, inputs = _mass_inputs(evidence, feature, n, centre, spread)
                 masses = MassStacker.fit(*inputs, codes, shares)
@@ -80,6 +78,18 @@ class NumberCalibration:
         return NumberDistribution(
             scale, values, shares, centre, spread, familiar, exact, bands, self.ratios, self.bounds, self.platt
         )
+
+
+def _votes_tell(evidence: NumberEvidence, feature: NumberFeature, truth: Array, centre: Array, exact: Array) -> bool:
+    """Whether the voted values are the very truth often enough to be point masses."""
+    assert feature.recurring is not None
+    scale, voted = feature.scale[evidence.groups], evidence.codes[:, len(feature.spike_codes) :]
+    hits, mean = (voted >= 0) & (feature.recurring[voted] == truth[:, None]), scale.restore(centre)
+    # Whole numbers that are declared continuous are not rounded, and are no point masses for that.
+    rounded = scale.plausible(mean if (feature.recurring % 1).any() else mean.round(), exact) == truth
+    if hits[:, 0].sum() > max(_EXACT_HITS * len(truth), _BETTER * rounded.sum()):
+        return True
+    return len(feature.recurring) >= _LONG_LIST and bool(hits.any(1).sum() > _AMONG_VOTED * len(truth))
 
 
 def _widened(centre: Array, spread: Array, exact: Array, novelty: Array) -> Array:

@@ -11,8 +11,8 @@ from aimnet_airflow.model.errors.suspects import Assessment, assess
 from aimnet_airflow.model.features.identity import copy_numbers, row_hashes
 from aimnet_airflow.model.imputer import AimNetImputer
 from aimnet_airflow.model.missingness.conditions import InGroups
+from aimnet_airflow.model.missingness.discovery import find_null_rules
 from aimnet_airflow.model.missingness.null_rules import covered
-from aimnet_airflow.model.missingness.verdicts import find_null_rules
 
 
 @dataclass

@@ -12,8 +12,7 @@ _MAX_LENGTH = 200
 _SHORT = 4  # Codes this short all resemble each other.
 _SIMILAR, _SIMILAR_IF_SHORT = 0.6, 0.5
 _SMALL_EDIT, _EDITED = 2, 0.5  # A slip is at most so many characters, and together they are this share of the value.
-# The confidence in the expected value that it takes. Codes differ by a digit all the time.
-_SURE_OF_SLIP, _SURE, _SURE_OF_DIGIT = 0.3, 0.9, 0.98
+_SURE_OF_SLIP, _SURE = 0.3, 0.9  # the confidence in the expected value that it takes
 _RARER = 0.25  # A variant has at most this share of a value's rows.
 _PLACES, _PLACES_IF_SHORT = 3, 2  # at which there must be variants
 
@@ -47,10 +46,9 @@ class Spelling:
             evidence = one_of_many or (is_slip and called_for and self._column_has_slips)
         else:  # No row can call for a value that all rows have. There the value's other variants are the evidence.
             evidence = one_of_many or (is_slip and (called_for or places >= _PLACES))
-        if not evidence:
+        # Codes differ by a digit all the time.
+        if not evidence or (edits and all((typed + meant).isdigit() for typed, meant in edits)):
             return math.inf
-        if edits and all((typed + meant).isdigit() for typed, meant in edits):
-            return _SURE_OF_DIGIT
         return _SURE_OF_SLIP if is_slip and len(expected) > _SHORT else _SURE
 
 

@@ -26,6 +26,14 @@ def row_hashes(frame: pd.DataFrame) -> Array:
     return pd.util.hash_array(hashes)
 
 
+def combine_codes(columns: list[Array]) -> Array:
+    """One code for each distinct combination of these columns' codes."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for codes in columns:
+        hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + codes.astype(np.uint64)
+    return pd.factorize(hashes)[0]
+
+
 def copy_numbers(hashes: Array) -> Array:
     """0 for a row's first appearance, 1 for its first repeat, and so on."""
     return pd.Series(hashes).groupby(hashes).cumcount().to_numpy().astype(np.uint64)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.features.identity import combine_codes
 from aimnet_airflow.model.features.roles import Role
 from aimnet_airflow.model.features.values import as_numbers, as_seconds, words_of
 
@@ -70,7 +71,9 @@ def find_series(frame: pd.DataFrame, roles: dict[Label, Role]) -> Series | None:
     for columns, times in _times(frame[complete], roles)[:_MAX_TIMES]:
         others = [name for name in complete if name not in columns and _may_name_entities(frame[name], roles[name])]
         for entity_columns in islice(_entity_columns(frame[others[:_MAX_CANDIDATES]], times), _MAX_TRIES):
-            entities = _codes(frame[entity_columns])
+            entities = combine_codes(
+                [np.zeros(len(frame), int), *(pd.factorize(frame[name])[0] for name in entity_columns)]
+            )
             order = np.lexsort((times, entities))
             order = order[~np.isnan(times[order])]
             if _is_regular(times[order], entities[order]):
@@ -138,10 +141,3 @@ def _entity_columns(frame: pd.DataFrame, times: Array) -> Iterator[list[Label]]:
         chosen.append(best)
         key = keys[best]
         del codes[best]
-
-
-def _codes(frame: pd.DataFrame) -> Array:
-    codes = np.zeros(len(frame), np.int64)
-    for _, column in frame.items():
-        codes = pd.factorize(codes * (len(frame) + 1) + pd.factorize(column)[0] + 1)[0]
-    return codes

@@ -14,8 +14,9 @@ _MIN_DISTINCT = 5  # A group with fewer values has a list of prices, not a scale
 _SMALL, _SMALL_SHARE = 0.25, 0.1  # This share of cells lies in groups that vary this little beside the column.
 # Where no name says so, a few groups whose deviations differ this many times are taken for units.
 _MAX_UNNAMED_GROUPS, _DIFFERENT = 40, 30
-# A gap whose group has no scale is estimated poorly, so few may be of that kind, unless one scale is hopeless.
-_UNSCALED, _UNSCALED_IF_FAR_APART, _FAR_APART = 0.1, 0.5, 1_000
+# A gap whose group has no scale is estimated poorly, so only this share may be of that kind...
+_UNSCALED = 0.1
+_FAR_APART = 0.1  # ...unless a unit varies this little beside the column, so that one scale for all is hopeless.
 
 
 def find_unit(name: Label, numbers: Array, candidates: dict[Label, Array]) -> Label | None:
@@ -46,10 +47,9 @@ def _typical_deviation(numbers: Array, codes: Array, named: bool) -> float | Non
     # The groups of one skewed amount differ in their deviations too, but each reaches down to where the others lie.
     if not named and (ratio < _DIFFERENT or (means - deviations).max() < (means + deviations).min()):
         return None
-    unscaled = (~scaled[codes[~seen] + 1]).sum() / max((~seen).sum(), 1)
-    if unscaled > (_UNSCALED_IF_FAR_APART if named and ratio > _FAR_APART else _UNSCALED):
-        return None
-    return float(np.exp(np.average(np.log(deviations), weights=cells[varied])))
+    typical, gaps = float(np.exp(np.average(np.log(deviations), weights=cells[varied]))), codes[~seen] + 1
+    excused = (named | (gaps == 0)) & (typical < _FAR_APART * values.std())
+    return typical if (~scaled[gaps] & ~excused).sum() <= _UNSCALED * len(gaps) else None
 
 
 def scale_by_group(scale: Scale, numbers: Array, codes: Array, continuous: bool) -> Scale:

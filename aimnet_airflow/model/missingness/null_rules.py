@@ -9,7 +9,7 @@ import pandas as pd
 from aimnet_airflow.model.arrays import Array, Label
 from aimnet_airflow.model.missingness.conditions import Condition, InGroups
 
-Kind = Literal["exact", "totals", "period", "series_end", "block", "funnel", "predictable", "mostly_null"]
+Kind = Literal["exact", "totals", "period", "series_end", "either", "block", "funnel", "predictable", "mostly_null"]
 _FACTS = ("exact", "totals")
 STRAYS = 0.02  # A stray value, such as one refund on an order that was not returned, does not undo a rule.
 _MIN_CONTRADICTING = 5  # A sample can miss a few values, and the model would be retrained forever.
@@ -64,6 +64,7 @@ class NullRule:
             "period": f"never has a value where {where}: it may not have existed then, or not been recorded",
             "series_end": "NULL at the start or end of most series, as a previous or next value is",
             "block": f"absent together with other columns, as for an event that never happened: {shares}",
+            "either": "a row has either it or its partner, and where it has neither, nothing says which one is missing",
             "funnel": "the last of several columns that end one after another, as the steps of a funnel do",
             "predictable": f"the rest of the row foretells its NULLs: {shares}",
             "mostly_null": f"NULL in {self.null_share:.0%} of the rows to which it may apply",

@@ -1,6 +1,6 @@
 """One value for each entity: a functional dependency, such as a shop's region."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Dependency:
     @property
     def columns(self) -> list[Label]:
         return [self.key, self.column]
+
+    def as_observed(self) -> "Dependency":
+        """A copy without the values that the model has given."""
+        return replace(self, values=np.where(self.observed, self.values, np.nan), confidence=self.confidence.copy())
 
     def entities(self, values: Values) -> Array:
         return np.nan_to_num(values[self.key], nan=-1).astype(int)

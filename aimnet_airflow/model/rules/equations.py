@@ -1,6 +1,6 @@
 """Sums and products: a total and its parts, shares of a whole, a quantity times a price."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,8 +11,14 @@ from aimnet_airflow.model.rules.base import Bounds, Values, complete_rows, relia
 
 _MAX_SEARCHED = 40  # columns. An equation is found from any one of its own.
 _SEARCH_ROWS = 400
+_PROBE_ROWS, _MAX_PAIRED, _NEAR = (
+    60,
+    100,
+    0.01,
+)  # Every pair of terms is tried on so many rows, to this share of a deviation.
 _UNIT_WEIGHT = 0.05  # A fitted weight this near 1 or -1 is tried as that.
 _FLOAT_NOISE = 1e-6  # of a value; enough for single precision
+_STRAY_SIGNS = 0.01  # A column with fewer negative values cannot be any lower than it has been.
 _SHARP = 0.1  # Rounding may blur an equation by at most this share of each column's deviation.
 
 
@@ -24,7 +30,7 @@ class Sum:
     signs: list[int]
     constant: float
     slack: float  # what rounding may leave over
-    floors: list[float]  # 0 for a column that is never negative, else minus infinity
+    floors: list[float]  # the least that each column can be
     reliability: float = 0.0
 
     def bounds(self, column: Label, values: Values) -> Bounds:
@@ -77,29 +83,50 @@ class Product:
 
 def find_equations(values: Values, steps: dict[Label, float], searched: list[Label]) -> list[Sum | Product]:
     """Among the quantities in `steps`, the equations that hold one of the `searched` columns."""
-    names, found = list(steps), {}
+    names = list(steps)
+    found: dict[frozenset[Label], Sum | Product] = {}
     if len(names) < 2:
         return []
     sample = np.column_stack([values[name][:: len(values[name]) // (4 * _SEARCH_ROWS) + 1] for name in names])
     logs = np.log(np.where(sample == 0, np.nan, np.abs(sample)))
     for make, numbers in ((_sums, sample), (_products, logs)):
-        explained: set[Label] = set()
         for name in searched[:_MAX_SEARCHED]:
-            if name in explained or (identity := find_identity(numbers, names.index(name), _SEARCH_ROWS)) is None:
-                continue
-            terms, weights = identity
-            if np.abs(np.abs(weights) - 1).max() > _UNIT_WEIGHT:
-                continue
-            columns, signs = [name, *(names[i] for i in terms)], [1, *(-int(sign) for sign in np.sign(weights))]
-            complete = complete_rows(values, columns)
-            for rule in (
-                make(columns, signs, {n: values[n][complete] for n in columns}, steps) if complete.any() else ()
-            ):
-                if share := reliability(rule.broken(values), complete):
-                    found[make, frozenset(columns)] = replace(rule, reliability=share)
-                    explained.update(columns)
-                    break
+            for terms, signs in _candidates(numbers, names.index(name)):
+                columns = [name, *(names[i] for i in terms)]
+                if frozenset(columns) not in found and (rule := _first_that_holds(make, columns, signs, values, steps)):
+                    found[frozenset(columns)] = rule
     return list(found.values())
+
+
+def _candidates(numbers: Array, target: int) -> Iterator[tuple[list[int], list[int]]]:
+    """Other columns, and the signs with which the target and they add up to a constant."""
+    if (identity := find_identity(numbers, target, _SEARCH_ROWS)) is None:
+        return
+    terms, weights = identity
+    if np.abs(np.abs(weights) - 1).max() <= _UNIT_WEIGHT:
+        yield terms.tolist(), [1, *(-int(sign) for sign in np.sign(weights))]
+    # Among columns that are multiples of each other, as net, tax and gross are, regression cannot tell the true terms.
+    probe = numbers[~np.isnan(numbers[:, target])][:_PROBE_ROWS]
+    for first, second in ((-1, -1), (1, -1)) if numbers.shape[1] <= _MAX_PAIRED else ():
+        left = np.abs(probe[:, [target], None] + first * probe[:, :, None] + second * probe[:, None, :])
+        fits = (left <= _NEAR * np.nanstd(probe[:, target])).sum(0) >= np.maximum(0.9 * (left >= 0).sum(0), 5)
+        yield from (([i, j], [1, first, second]) for i, j in np.argwhere(fits).tolist() if len({i, j, target}) == 3)
+
+
+def _first_that_holds(
+    make: Callable[..., Iterator[Sum | Product]],
+    columns: list[Label],
+    signs: list[int],
+    values: Values,
+    steps: dict[Label, float],
+) -> Sum | Product | None:
+    complete = complete_rows(values, columns)
+    for rule in (
+        make(columns, signs, {name: values[name][complete] for name in columns}, steps) if complete.any() else ()
+    ):
+        if share := reliability(rule.broken(values), complete):
+            return replace(rule, reliability=share)
+    return None
 
 
 def _sums(columns: list[Label], signs: list[int], values: Values, steps: dict[Label, float]) -> Iterator[Sum]:
@@ -108,7 +135,9 @@ def _sums(columns: list[Label], signs: list[int], values: Values, steps: dict[La
         signs = [-sign for sign in signs]
     totals = sum(sign * values[name] for name, sign in zip(columns, signs, strict=True))
     constant = float(np.round(np.median(totals), 6)) + 0.0
-    floors = [0.0 if values[name].min() >= 0 else -np.inf for name in columns]
+    floors = [
+        float(min(values[name].min(), 0)) if (values[name] < 0).mean() < _STRAY_SIGNS else -np.inf for name in columns
+    ]
     rounding = sum(steps[name] for name in columns) / 2
     for slack in (0.0, rounding):
         if slack < _SHARP * min(values[name].std() for name in columns):
@@ -118,13 +147,13 @@ def _sums(columns: list[Label], signs: list[int], values: Values, steps: dict[La
 def _products(columns: list[Label], signs: list[int], values: Values, steps: dict[Label, float]) -> Iterator[Product]:
     """With the result alone rounded; then with one factor or all of them rounded too, as a unit price may be."""
     lone = [name for name, sign in zip(columns, signs, strict=True) if signs.count(sign) == 1]
-    if len(columns) < 3 or not lone:
+    if not lone:
         return
     factors = [name for name in columns if name != lone[0]]
     product = np.prod([values[name] for name in factors], 0)
     ratio = float(np.median(values[lone[0]][product != 0] / product[product != 0])) if product.any() else 0.0
     fine = [name for name in factors if steps[name] < _SHARP * values[name].std()]
-    for constant in dict.fromkeys(float(f"{ratio:.{digits}g}") for digits in (2, 6)):
+    for constant in dict.fromkeys(float(f"{ratio:.{digits}g}") for digits in (2, 3, 4, 6)):
         for rounded in ([], *([name] for name in fine), fine):
             yield Product(
                 [lone[0], *factors], constant, [steps[lone[0]], *(steps[n] * (n in rounded) for n in factors)]

@@ -30,13 +30,29 @@ class Solver:
         return self._encoding.targets[target] in self._values
 
     def implied(self, target: int, rows: Array) -> Implied:
-        """The values that follow from the rows' other cells. Of two rules, the more reliable one decides."""
-        (found, confidence), exact = np.full((2, len(rows)), np.nan), np.zeros(len(rows), bool)
-        for bounds in self._bounds(target, rows):
-            better = (bounds.low == bounds.high) & ~(confidence >= bounds.confidence)
-            found, confidence = np.where(better, bounds.low, found), np.where(better, bounds.confidence, confidence)
+        """The values that follow from the rows' other cells.
+
+        Where two rules differ, as by rounding, the value that breaks no rule is taken, and then the more reliable one.
+        """
+        name, (found, confidence), best = (
+            self._encoding.targets[target],
+            np.full((2, len(rows)), np.nan),
+            np.full(len(rows), -np.inf),
+        )
+        exact, all_bounds = np.zeros(len(rows), bool), self._bounds(target, rows)
+        for bounds in all_bounds:
+            if not (fixed := bounds.low == bounds.high).any():
+                continue
+            values, rank = (
+                self._nearest(target, rows, np.where(fixed, bounds.low, 0)),
+                np.where(fixed, bounds.confidence, -np.inf),
+            )
+            if len(all_bounds) > 1:
+                rank = rank - self._broken(name, rows, self.as_read(target, values))
+            better, best = rank > best, np.maximum(rank, best)
+            found, confidence = np.where(better, values, found), np.where(better, bounds.confidence, confidence)
             exact = np.where(better, bounds.exact, exact)
-        return Implied(self._nearest(target, rows, found) if self.binds(target) else found, confidence, exact)
+        return Implied(found, confidence, exact)
 
     def limits(self, target: int, rows: Array) -> tuple[Array, Array]:
         low, high = np.full(len(rows), -np.inf), np.full(len(rows), np.inf)
@@ -61,10 +77,13 @@ class Solver:
         for choice in choices.T:
             if not len(pending):
                 break
-            self._values[name][rows[pending]] = self.as_read(target, choice[pending])
-            allowed = ~self._broken(name, rows[pending])
-            values[pending[allowed]], pending = choice[pending[allowed]], pending[~allowed]
-        self._values[name][rows[pending]] = np.nan
+            read = self.as_read(target, choice[pending])
+            allowed = ~self._broken(name, rows[pending], read)
+            values[pending[allowed]], self._values[name][rows[pending[allowed]]] = (
+                choice[pending[allowed]],
+                read[allowed],
+            )
+            pending = pending[~allowed]
         return values, np.isin(np.arange(len(rows)), pending)
 
     def as_read(self, target: int, values: Array) -> Array:
@@ -80,14 +99,14 @@ class Solver:
         name = self._encoding.targets[target]
         return [rule.bounds(name, self.view(rule, rows)) for rule in self._rules.by_column.get(name, [])]
 
-    def _broken(self, name: Label, rows: Array) -> Array:
-        return np.any([rule.broken(self.view(rule, rows)) for rule in self._rules.by_column[name]], 0)
+    def _broken(self, name: Label, rows: Array, read: Array) -> Array:
+        """Where these values of the column would break a rule."""
+        return np.any([rule.broken(self.view(rule, rows) | {name: read}) for rule in self._rules.by_column[name]], 0)
 
     def _nearest(self, target: int, rows: Array, read: Array) -> Array:
-        """What the column can hold that is nearest to these values of the rules'. NaN stays."""
+        """What the column can hold that is nearest to these values of the rules'."""
         if feature := self._encoding.number_of(target):
             scale = feature.scale_of(self._cells[rows])
             return scale.on_grid(scale.within_range(read, np.array(True)))
         order = np.argsort(levels := self._reader.levels[self._encoding.targets[target]])
-        nearest = order[np.searchsorted((levels[order][1:] + levels[order][:-1]) / 2, read).clip(0, len(order) - 1)]
-        return np.where(np.isnan(read), np.nan, nearest)
+        return order[np.searchsorted((levels[order][1:] + levels[order][:-1]) / 2, read).clip(0, len(order) - 1)]
