@@ -13,7 +13,7 @@ def draw(results, cases: list[str], path: Path) -> None:
     panels = dict(zip(("accuracy", "nrms", "seconds"), figure.subplots(1, 3, sharey=True), strict=True))
     titles = {"accuracy": "Wrong categories", "nrms": "NRMS of numbers", "seconds": "Time to fit and fill"}
     for metric, panel in panels.items():
-        ticks = [0.5, 1, 3, 10, 30, 100] if metric == "seconds" else [0.4, 0.7, 1, 1.5, 2, 3]
+        ticks = [0.5, 1, 2, 5, 15] if metric == "seconds" else [0.4, 0.7, 1, 1.5, 2, 3]
         for peer, (marker, colour) in _MARKS.items():
             ratios = [
                 results.error(case, peer, metric) / max(results.error(case, "ours", metric), 1e-3) for case in cases

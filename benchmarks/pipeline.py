@@ -17,6 +17,9 @@ from pathlib import Path
 from aimnet_airflow.demo.data import load
 from aimnet_airflow.warehouse.connect import connect
 
+# The script fills every NULL of these, cancelled flights and all, so we are told to do the same.
+TIMES = ["dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"]
+
 
 def timed(label, *command):
     """The process's seconds, its peak memory in GB, and what it printed."""
@@ -32,7 +35,6 @@ def timed(label, *command):
 
 
 def ours(label, url, table, **settings):
-    """Every NULL counts as a gap, as it does for the script."""
     with tempfile.NamedTemporaryFile("w", suffix=".yml") as file:
         json.dump({"state_schema": "bench_state", "nulls": {"*": "gap"}} | settings, file)
         file.flush()
@@ -57,11 +59,12 @@ def flights(warehouse, url):
     script = timed("script", Path(__file__).with_name("pipeline_script.py"), url, "bench.once")
     warehouse.execute("DROP TABLE filled_by_script")
     for label in ("training", "loading"):
-        print(f"  {script / ours(label, url, 'bench.once', exclude=['tailnum', 'flight', 'changed']):.1f}x the script")
+        seconds = ours(label, url, "bench.once", columns=TIMES, exclude=["tailnum", "flight", "changed"])
+        print(f"  {script / seconds:.1f}x the script")
 
 
 def scale(warehouse, url):
-    settings = {"exclude": ["tailnum", "flight"], "updated_at": "changed"}
+    settings = {"columns": TIMES, "exclude": ["tailnum", "flight"], "updated_at": "changed"}
     for name, rows in (("half", 500_000), ("five", 5_000_000)):
         copy_of_flights(warehouse, name, rows)
         ours(f"{rows:,} rows, training", url, f"bench.{name}", **settings)

@@ -65,14 +65,12 @@ def _quality(results: Results, cases: list[str]) -> str:
 
 
 def speed(results: Results, cases: list[str]) -> str:
-    methods = ["ours", "XGBoost", "MissForest"]
+    methods = ["ours", "XGBoost"]
     seconds = np.array([[results(case, method, "seconds") for method in methods] for case in cases])
     gains = seconds[:, 1:] / seconds[:, :1]
     rows = [[_name(case), *row] for case, row in zip(cases, np.hstack([seconds, gains]), strict=True)]
-    rows.append(["**Geometric mean**", "", "", "", *map(_geometric_mean, gains.T)])
-    return _table(
-        ["Table", "**Ours**, s", "XGBoost, s", "MissForest, s", "XGBoost / ours", "MissForest / ours"], rows, 2
-    )
+    rows.append(["**Geometric mean**", "", "", *map(_geometric_mean, gains.T)])
+    return _table(["Table", "**Ours**, s", "XGBoost, s", "XGBoost / ours"], rows, 2)
 
 
 def confidence(results: Results, cases: list[str]) -> str:

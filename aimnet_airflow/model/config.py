@@ -55,11 +55,11 @@ def config_for(rows: int, columns: int, overrides: dict[str, Any]) -> Config:
         "domain_size": 256,
         "dropout": 0.15,
         "copy_gaps": 0.25,
-        "steps": min(max(rows // 125, 400), 1_200) if large else 90,
-        "last_steps": 0 if large else 40,
+        "steps": min(max(rows // 125, 400), 1_200) if large else 70,
+        "last_steps": 0 if large else 25,
         "near_rows": min(50_000, 1_000_000 // max(columns, 1)),
         "batch": 128 if columns <= 100 else 48,
-        "learning_rate": 0.04,
+        "learning_rate": 0.04 if large else 0.05,
         "weight_decay": 0.01 if large else 0.1,
     }
     config = Config.model_validate(defaults | overrides)

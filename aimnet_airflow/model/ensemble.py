@@ -35,14 +35,14 @@ class Ensemble:
     def fit(
         cls,
         cells: Cells,
-        n_train: int,
+        train: Cells,
         encoding: Encoding,
         config: Config,
         rng: np.random.Generator,
         progress: Progress,
     ) -> "Ensemble":
-        """Only the first `n_train` rows shape any weight. Counts and neighbours hold all: they can leave a row out."""
-        train, counts = cells[:n_train], CountPredictor.fit(cells, encoding)
+        """Only `train`, the first rows, shapes any weight. Counts and neighbours hold all, and can leave a row out."""
+        counts = CountPredictor.fit(cells, encoding)
         aimnet = AimNetPredictor.fit(train, encoding, config, counts, rng, progress)
         others: list[Predictor] = []
         if config.formulas:
@@ -50,22 +50,29 @@ class Ensemble:
         if config.counts:
             others.append(counts)
         if config.near_rows:
-            others.append(KnnPredictor.fit(aimnet.forward(cells[: config.near_rows]), n_train, aimnet.attention()))
+            others.append(KnnPredictor.fit(aimnet.forward(cells[: config.near_rows]), len(train), aimnet.attention()))
         return cls(aimnet, PriorPredictor.fit(train, encoding), others, cells.fingerprints())
 
-    def refit(self, cells: Cells, rng: np.random.Generator) -> "Ensemble":
+    def refit(self, cells: Cells, rng: np.random.Generator, same_network: bool) -> "Ensemble":
         """An ensemble that has seen only these cells. It has our shape, so that a calibration on it serves us."""
         config = self.aimnet.config
-        aimnet = AimNetPredictor.fit(cells, self.encoding, config, CountPredictor.fit(cells, self.encoding), rng)
+        aimnet = (
+            self.aimnet if same_network else AimNetPredictor.fit(cells, self.encoding, config, self._counts(cells), rng)
+        )
         forward = aimnet.forward(cells[: config.near_rows or 1])
         others = [predictor.refit(cells, forward) for predictor in self.others]
         return replace(self, aimnet=aimnet, prior=self.prior.refit(cells, forward), others=others)
 
     def learn_from_all(self, cells: Cells, rng: np.random.Generator) -> None:
         """Learn briefly from the held-out rows too, now that they have served."""
-        counts = next((p for p in self.others if isinstance(p, CountPredictor)), None)
-        self.aimnet.continue_training(cells, counts or CountPredictor.fit(cells, self.encoding), rng)
+        self.aimnet.continue_training(cells, self._counts(cells), rng)
         self.prior = PriorPredictor.fit(cells, self.encoding)
+
+    def _counts(self, cells: Cells) -> CountPredictor:
+        """For training, which only draws its wrong candidates from them."""
+        return next((p for p in self.others if isinstance(p, CountPredictor)), None) or CountPredictor.fit(
+            cells, self.encoding
+        )
 
     @property
     def encoding(self) -> Encoding:

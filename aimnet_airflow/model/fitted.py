@@ -55,18 +55,23 @@ class Model:
         rng = np.random.default_rng(options.seed)
         order = rng.permutation(len(cells))
         cells, gaps, n_train = cells[order], gaps[order], len(cells) - held_out_rows(len(cells))
-        ensemble = Ensemble.fit(cells, n_train, encoding, config, rng, progress)
+        examiner = Examiner(cells, gaps, rules, rng)
+        n_folds = max((len(holdout.folds) for holdout in holdouts.values()), default=0)
+        folds = [{t: h.folds[i][order] for t, h in holdouts.items() if i < len(h.folds)} for i in range(n_folds)]
+        same_network = bool(folds) and all(holdout.is_small for holdout in holdouts.values())
+        train = examiner.without(folds[0], encoding) if same_network else cells
+        ensemble = Ensemble.fit(cells, train[:n_train], encoding, config, rng, progress)
 
         def calibrate_all(answers: dict[int, Answers]) -> dict[int, tuple[Calibrated, Marks]]:
             results = in_parallel(
-                lambda t: calibrate(ensemble, t, answers[t], encoding.shares(cells, t), options), answers
+                lambda t: calibrate(ensemble, t, answers[t], encoding.shares(cells, t), options),
+                answers,
+                len(cells) - n_train,
             )
             return dict(zip(answers, results, strict=True))
 
-        examiner = Examiner(cells, gaps, rules, rng)
         scattered = calibrate_all(examiner.ask_scattered(ensemble, n_train))
-        folds = {target: [fold[order] for fold in holdout.folds] for target, holdout in holdouts.items()}
-        in_blocks = calibrate_all(examiner.ask_in_blocks(ensemble, folds))
+        in_blocks = calibrate_all(examiner.ask_in_blocks(ensemble, folds, same_network))
         scores = []
         for target, (calibrated, marks) in scattered.items():
             if target in in_blocks:
@@ -138,4 +143,8 @@ class Model:
                 if cells.any()
             ]
 
-        return [part for parts in in_parallel(predict, np.flatnonzero(wanted.any(0)).tolist()) for part in parts]
+        return [
+            part
+            for parts in in_parallel(predict, np.flatnonzero(wanted.any(0)).tolist(), int(wanted.sum(0).max()))
+            for part in parts
+        ]

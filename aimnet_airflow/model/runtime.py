@@ -10,6 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 _THREADS = 2
+_MIN_PARALLEL_ROWS = 1_000  # Smaller jobs spend their time in Python, where two threads only take turns.
 _GENERATOR_LOCK = Lock()  # torch has one generator for all threads.
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,8 +35,13 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """For independent jobs. Unlike torch's own threads these never spin for each other, so load does no harm."""
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], n_rows: int | None = None) -> list[Result]:
+    """For independent jobs. Unlike torch's own threads these never spin for each other, so load does no harm.
+
+    `n_rows` is the size of each job, if it may be small.
+    """
+    if n_rows is not None and n_rows < _MIN_PARALLEL_ROWS:
+        return list(map(function, items))
     with ThreadPoolExecutor(_THREADS, initializer=torch.set_num_threads, initargs=(1,)) as pool:
         return list(pool.map(function, items))
 

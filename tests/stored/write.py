@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from servers import PostgresServer
 from tables import Database
-from test_stored import SETTINGS, source
+from test_stored import FRAMES, SETTINGS, answers, source
 
 from aimnet_airflow import AimNetImputer
 from aimnet_airflow.model.format.container import FORMAT_VERSION
@@ -21,19 +21,21 @@ HERE = Path(__file__).parent
 
 
 def history(db):
-    """Two runs, a model with its judges, and an open alert."""
+    """Two runs, a model with its fold models, and an open alert."""
     db.create("orders", source())
     db.run(**SETTINGS)
     db.sql("UPDATE orders SET net = NULL WHERE order_id % 17 < 4")
     db.run(**SETTINGS)
 
 
-imputer = AimNetImputer(config=SETTINGS["config"]).fit(source())
-imputer.save(HERE / f"model_{FORMAT_VERSION}.safetensors")
-result = imputer.impute(source())
-result.values.join(result.confidence.add_suffix("_confidence")).to_csv(
-    HERE / f"model_{FORMAT_VERSION}.csv.gz", index=False
-)
+if not (model := HERE / f"model_{FORMAT_VERSION}.safetensors").exists():
+    frame = FRAMES[FORMAT_VERSION]()
+    imputer = AimNetImputer(config=SETTINGS["config"], nulls={"rent": "gap"}).fit(frame)
+    imputer.save(model)
+    answers(imputer, frame).to_csv(model.with_suffix(".csv.gz"), index=False)
+
+if (HERE / f"sqlite_{SCHEMA_VERSION}.sql.gz").exists():
+    sys.exit()
 
 with tempfile.TemporaryDirectory() as folder:
     sqlite3.connect(path := Path(folder, "warehouse.db")).close()

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from aimnet_airflow.model.arrays import Array, Label
+from aimnet_airflow.model.features.encoding import positions_in
 from aimnet_airflow.model.features.identity import combine_codes, row_hashes
 from aimnet_airflow.model.features.series import Series, runs_of
 
@@ -23,7 +24,8 @@ _BY_ENTITY = 0.8  # If whole entities hold this share of the gaps, stretches of 
 _PERSISTENCE = 0.3  # how much likelier a gap is to follow a gap, from 0 to 1
 _FOLD_SHARE = 0.2  # of the blocks, or of the observed cells
 # Each fold trains another network, and two train side by side. The second pair is worth its time while blocks are few.
-_FOLDS, _FOLDS_IF_FEW, _FEW_BLOCKS = 2, 4, 300
+_FOLDS, _FOLDS_IF_FEW, _FEW_BLOCKS = 2, 4, 8
+_SMALL_SHARE, _SMALL_BLOCKS = 0.08, (400, 1_500)  # of a large table's cells, which hold at least and at most so many
 _MANY_ENTITIES = 50
 _MAX_STRETCHES = 1_000
 
@@ -33,10 +35,16 @@ class Blocks:
     """Which of a column's gaps lie in a block."""
 
     key: list[Label]  # none for stretches of time, whose held-out cells stand for all the gaps
-    having: Array  # the hashes of the keys that have a value in some row
+    having: Array  # the sorted hashes of the keys that have a value in some row
 
     def covers(self, frame: pd.DataFrame) -> Array:
-        return ~np.isin(row_hashes(frame.reindex(columns=self.key)), self.having)
+        if not len(self.having):
+            return np.ones(len(frame), bool)
+        return positions_in(self.having, _hashes(frame.reindex(columns=self.key))) < 0
+
+
+def _hashes(keys: pd.DataFrame) -> Array:
+    return row_hashes(keys).astype(np.uint32)
 
 
 @dataclass
@@ -44,6 +52,7 @@ class BlockHoldout:
     blocks: Blocks
     share: float  # of the gaps
     folds: list[Array]  # for each fold, every row's block, or -1 if it is not held out
+    is_small: bool = False  # It has one fold, so small that the model's own network can do without it.
 
 
 def find_holdouts(
@@ -61,17 +70,27 @@ def find_holdouts(
         if not filled:
             # Nothing is written, but its score must not come from twins that its NULLs lack. One fold is worth that.
             if by_key and len(by_key.blocks.having) >= _MANY_ENTITIES:
-                found[name] = replace(by_key, folds=by_key.folds[:1])
+                found[name] = _small_if_enough(replace(by_key, folds=by_key.folds[:1]), observed, rng)
             continue
         # Rows that are sorted by entity also make stretches, and the entity says more.
         by_time = None if by_key and by_key.share > _BY_ENTITY else _by_time(series, missing, observed, rng)
         if holdout := by_time or by_key:
+            holdout = _small_if_enough(holdout, observed, rng)
             # Columns that lose the same blocks are held out in the same ones, or each would thin out the other's.
             twin = next(
                 (other for other in found if (gaps[other] & missing).sum() > (gaps[other] | missing).sum() / 2), None
             )
-            found[name] = holdout if twin is None else replace(holdout, folds=found[twin].folds)
+            found[name] = holdout if twin is None else replace(found[twin], blocks=holdout.blocks, share=holdout.share)
     return found
+
+
+def _small_if_enough(holdout: BlockHoldout, observed: Array, rng: np.random.Generator) -> BlockHoldout:
+    fold = holdout.folds[0]
+    blocks, sizes = rng.permutation(np.unique(fold[fold >= 0], return_counts=True), axis=1)
+    kept = blocks[sizes.cumsum() <= _SMALL_SHARE * observed.sum()][: _SMALL_BLOCKS[1]]
+    if len(kept) < _SMALL_BLOCKS[0]:
+        return holdout
+    return replace(holdout, folds=[np.where(np.isin(fold, kept), fold, -1)], is_small=True)
 
 
 def _keys(frame: pd.DataFrame, gappy: list[Label]) -> Iterator[tuple[list[Label], Array]]:
@@ -96,15 +115,19 @@ def _keys(frame: pd.DataFrame, gappy: list[Label]) -> Iterator[tuple[list[Label]
 def _by_key(
     frame: pd.DataFrame, keys: list[tuple[list[Label], Array]], gaps: Array, observed: Array, rng: np.random.Generator
 ) -> BlockHoldout | None:
-    rate, found = gaps.sum() / (gaps.sum() + observed.sum()), []
+    n_gaps, found = gaps.sum(), []
+    rate = n_gaps / (n_gaps + observed.sum())
     for key, codes in keys:
-        missing, having = (np.bincount(codes[rows] + 1, minlength=codes.max() + 2)[1:] for rows in (gaps, observed))
+        having = np.bincount(codes[observed] + 1, minlength=codes.max() + 2)[1:]
+        if np.count_nonzero(np.append(having, 1)[codes[gaps]] == 0) <= _IN_BLOCKS * n_gaps:
+            continue
+        missing = np.bincount(codes[gaps] + 1, minlength=len(having) + 1)[1:]
         size = missing + having
         chance = rate ** np.maximum(size, 1)
         excess = missing[having == 0].sum() - size @ chance
         noise = np.sqrt(np.square(size) @ (chance * (1 - chance)))
-        if excess > max(_IN_BLOCKS * gaps.sum(), _SIGNIFICANT * noise) and np.count_nonzero(having) >= _MIN_BLOCKS:
-            found.append((excess, missing[having == 0].sum() / gaps.sum(), key, codes))
+        if excess > max(_IN_BLOCKS * n_gaps, _SIGNIFICANT * noise) and np.count_nonzero(having) >= _MIN_BLOCKS:
+            found.append((excess, missing[having == 0].sum() / n_gaps, key, codes))
     if not found:
         return None
     _, share, key, codes = max(found, key=lambda candidate: candidate[0])
@@ -114,7 +137,7 @@ def _by_key(
     folds = [
         fold for fold in folds if (fold >= 0).sum() <= observed.sum() / 2
     ]  # The rest must be enough to learn from.
-    having = np.unique(row_hashes(frame.loc[observed & (codes >= 0), key]))
+    having = np.unique(_hashes(frame.loc[observed & (codes >= 0), key]))
     return BlockHoldout(Blocks(key, having), float(share), folds[: _n_folds(len(parts[0]))])
 
 
@@ -136,7 +159,7 @@ def _by_time(series: Series | None, gaps: Array, observed: Array, rng: np.random
     while not folds or len(folds) < _n_folds(len(np.unique(folds[0])) - 1):
         folds.append(np.full(len(gaps), -1))
         folds[-1][order] = _stretches(gaps[order], entities, rng)
-    return BlockHoldout(Blocks([], np.zeros(0, np.uint64)), 1.0, folds)
+    return BlockHoldout(Blocks([], np.zeros(0, np.uint32)), 1.0, folds)
 
 
 def _persistence(gaps: Array, entities: Array) -> float:

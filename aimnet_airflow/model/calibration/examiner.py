@@ -29,22 +29,26 @@ class Examiner:
         held_out = np.broadcast_to(np.arange(len(self.cells))[:, None] >= n_train, self.gaps.shape)
         return self._ask(ensemble, held_out, list(range(self.gaps.shape[1])), stored=True)
 
-    def ask_in_blocks(self, ensemble: Ensemble, folds: dict[int, list[Array]]) -> dict[int, Answers]:
+    def without(self, fold: dict[int, Array], encoding: Encoding) -> Cells:
+        """The cells without a fold's blocks, given for each target."""
+        hidden = np.zeros((len(self.cells), len(encoding.columns)), bool)
+        for target, blocks in fold.items():
+            hidden |= (blocks >= 0)[:, None] & self._lost_with(target, encoding)
+        return self.cells.hide(hidden)
+
+    def ask_in_blocks(
+        self, ensemble: Ensemble, folds: list[dict[int, Array]], same_network: bool
+    ) -> dict[int, Answers]:
         """Cross-validation: each fold's blocks are asked of an ensemble that has never seen the target in them."""
-        encoding = ensemble.encoding
 
-        def ask_fold(fold: int) -> dict[int, Answers]:
-            targets = [target for target in folds if fold < len(folds[target])]
-            hidden, asked = np.zeros((len(self.cells), len(encoding.columns)), bool), np.zeros_like(self.gaps)
-            for target in targets:
-                hidden |= (folds[target][fold] >= 0)[:, None] & self._lost_with(target, encoding)
-                asked[:, target] = _sample_of(folds[target][fold])
-            refitted = ensemble.refit(self.cells.hide(hidden), rngs[fold])
-            return replace(self, rng=rngs[fold])._ask(refitted, asked, targets, stored=False)
+        def ask(fold: dict[int, Array], rng: np.random.Generator) -> dict[int, Answers]:
+            asked = np.zeros_like(self.gaps)
+            asked[:, list(fold)] = np.column_stack([_sample_of(blocks) for blocks in fold.values()])
+            refitted = ensemble.refit(self.without(fold, ensemble.encoding), rng, same_network)
+            return replace(self, rng=rng)._ask(refitted, asked, list(fold), stored=False)
 
-        rngs = self.rng.spawn(max(map(len, folds.values()), default=0))
-        answers = in_parallel(ask_fold, range(len(rngs)))
-        return {target: Answers.join([fold[target] for fold in answers if target in fold]) for target in folds}
+        answers = in_parallel(lambda job: ask(*job), zip(folds, self.rng.spawn(len(folds)), strict=True))
+        return {t: Answers.join([found[t] for found in answers if t in found]) for t in (folds[0] if folds else ())}
 
     def _lost_with(self, target: int, encoding: Encoding) -> Array:
         """The target's features and those that its real blocks lack too, which would otherwise teach the block."""
@@ -65,7 +69,7 @@ class Examiner:
             truth, implied = whole.feature(encoding.target_features[target]), solver.implied(target, rows).values
             return Answers(evidence[1:], truth[1:], typical[rows[1:]], implied[1:])
 
-        return dict(zip(targets, in_parallel(ask, targets), strict=True))
+        return dict(zip(targets, in_parallel(ask, targets, int(asked.sum(0).max())), strict=True))
 
 
 def _sample_of(blocks: Array) -> Array:

@@ -50,7 +50,9 @@ class ForwardPass:
             return [kept[own], *others]
 
         blocks = _blocks(len(cells), _BLOCK if len(encoding.columns) <= _WIDE else _BLOCK // 4)
-        contexts, numbers, spikes = (torch.cat(parts) for parts in zip(*in_parallel(read, blocks), strict=True))
+        contexts, numbers, spikes = (
+            torch.cat(parts) for parts in zip(*in_parallel(read, blocks, len(cells)), strict=True)
+        )
         owner = asked.nonzero()[:, 1]
         beyond = ((0, 0), (0, 0), (0, len(encoding.numeric) - encoding.n_number_targets))
         means, log_spreads = np.pad(numbers.cpu().double().numpy(), beyond).transpose(1, 0, 2)

@@ -111,7 +111,7 @@ class KnnPredictor:
             start = Metric(feature, features, encoding.sizes[features], weights[features], np.empty(0))
             return _learn(start, predictor.stored, np.asarray(values[target]), rows)
 
-        return replace(predictor, metrics=in_parallel(learn, range(len(values))))
+        return replace(predictor, metrics=in_parallel(learn, range(len(values)), n_train))
 
     @classmethod
     def _storing(cls, forward: ForwardPass) -> Self:
