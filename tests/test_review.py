@@ -127,6 +127,16 @@ def test_a_block_that_is_new_retrains_and_is_remembered_through_a_slice_with_too
     assert lite.rows("visits")["minutes"].isna().equals(frame["waited"].isna())
 
 
+def test_a_block_is_remembered_when_a_table_is_replaced_and_the_review_knows_it(lite):
+    lite.create("visits", visits())
+    lite.run("visits")
+    later = visits(no_shows=0)
+    later.loc[[5, 6], ACTUALS] = np.nan
+    lite.sql("DELETE FROM visits")
+    lite.insert("visits", later)
+    assert lite.run("visits", retrain=True)["needs_review"] == lite.run("visits", dry_run=True)["needs_review"] == 6
+
+
 def test_a_pinned_model_fills_no_nulls_that_have_become_doubtful(lite):
     lite.create("visits", visits(no_shows=0))
     lite.run("visits")

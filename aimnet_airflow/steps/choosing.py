@@ -116,9 +116,9 @@ def choose(run: Run, stored: Stored, sample: Sample, progress: Progress) -> tupl
     probe = np.zeros(len(sample.rows), bool)
     if len(probe) >= _PROBE_FROM:
         probe[np.argsort(sample.ids)[: min(int(_PROBE_SHARE * len(probe)), _PROBE_ROWS)]] = True
-    null_rules = sample.null_rules
-    if old and record.scope != "whole":
-        null_rules = with_earlier_rules(null_rules, old.null_rules_, sample.rows)
+    null_rules = with_earlier_rules(
+        sample.null_rules, old.null_rules_ if old else {}, sample.rows, record.scope == "whole"
+    )
     new, detector = _fit(run, sample, ~probe, null_rules, progress)
     reason, contest = needed or wanted, old is not None and not stored.entry.outdated
     worse = old is not None and contest and is_worse(new, old, sample.rows[probe & stored.unseen])

@@ -68,13 +68,17 @@ def _had_values(condition: InGroups | Compares, earlier: Fullest) -> Array:
     return np.array(shares) >= max(_MIN_EARLIER_ROWS / earlier.rows, 2 * earlier.null_share)
 
 
-def with_earlier_rules(today: NullRules, stored: NullRules, rows: pd.DataFrame) -> NullRules:
-    """For a model that learns from a slice: a day without a cancelled flight does not show that none will be again."""
+def with_earlier_rules(today: NullRules, stored: NullRules, rows: pd.DataFrame, only_blocks: bool) -> NullRules:
+    """A day without a cancelled flight does not show that none will be again, nor a slice what the others hold."""
     merged = {name: list(rules) for name, rules in today.items()}
     for name, rules in stored.items():
         seen = [_identity(rule) for rule in merged.get(name, [])]
         for rule in rules:
-            if _identity(rule) not in seen and not rule.is_contradicted(rows, name):
+            if (
+                (rule.kind == "block" or not only_blocks)
+                and _identity(rule) not in seen
+                and not rule.is_contradicted(rows, name)
+            ):
                 merged.setdefault(name, []).append(rule)
     return merged
 

@@ -1,10 +1,12 @@
 """A dry run: what would happen, found by reading alone."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from aimnet_airflow.errors import DamagedModelError
 from aimnet_airflow.model.arrays import Label
 from aimnet_airflow.model.features.encoding import Encoding
 from aimnet_airflow.model.features.roles import Role
@@ -15,12 +17,14 @@ from aimnet_airflow.model.missingness.verdicts import verdicts
 from aimnet_airflow.settings import Settings
 from aimnet_airflow.shadow.layout import read_layout, shadow_columns
 from aimnet_airflow.state.books import Books
+from aimnet_airflow.state.models import Models
 from aimnet_airflow.state.record import Record
-from aimnet_airflow.steps.nulls import judge_nulls, report_rules
+from aimnet_airflow.steps.nulls import judge_nulls, report_rules, with_earlier_rules
 from aimnet_airflow.steps.planning import plan_columns
 from aimnet_airflow.steps.preflight import inspect
 from aimnet_airflow.steps.reading import model_columns, pop_flags, roles_of
 from aimnet_airflow.steps.selection import count_gaps, flags, selection
+from aimnet_airflow.steps.staleness import why_unusable
 from aimnet_airflow.warehouse.base import Warehouse
 
 _ROW_OVERHEAD = 36  # the row number or run id, its index entry and the row's pointer
@@ -38,7 +42,10 @@ def look_ahead(
         [*model_columns(record), *flags(record)], f"FROM {rows} WHERE {warehouse.random_share()} < {share}"
     )
     applies, roles = pop_flags(record, sample), roles_of(record, sample)
-    rules = judge_nulls(Books(warehouse, settings.state_schema), record, sample, roles)
+    books = Books(warehouse, settings.state_schema)
+    rules = with_earlier_rules(
+        judge_nulls(books, record, sample, roles), _stored_rules(books, record), sample, only_blocks=False
+    )
     report_rules(record, rules)
     for name, report in record.columns.items():
         if (roles[name].fill or roles[name].named) and (nulls := sample[name].isna().to_numpy()).any():
@@ -48,6 +55,15 @@ def look_ahead(
                 status: n for status, cells in left.items() if (n := round(report.gaps * cells[nulls].mean()))
             }
     return record, sample, roles, rules
+
+
+def _stored_rules(books: Books, record: Record) -> NullRules:
+    """Those of the model that a run would load, which may have seen what today's rows do not show."""
+    models = Models(books, str(record.shadow))
+    if books.exist() and (current := models.current()) and not why_unusable(current, record):
+        with suppress(DamagedModelError):
+            return models.load(current.version).null_rules_
+    return {}
 
 
 def _rows(warehouse: Warehouse, record: Record) -> str:
