@@ -8,7 +8,7 @@ import pandas as pd
 
 from aimnet_airflow.model.arrays import Array
 from aimnet_airflow.model.config import Config
-from aimnet_airflow.model.features.encoding import Cells, Encoding
+from aimnet_airflow.model.features.encoding import Cells, Encoding, positions_in
 from aimnet_airflow.model.predictors.aimnet import AimNetPredictor
 from aimnet_airflow.model.predictors.base import Prediction, Predictor, Query
 from aimnet_airflow.model.predictors.counts import CountPredictor
@@ -86,9 +86,8 @@ class Ensemble:
     def locate(self, cells: Cells) -> Array:
         """For each row, its position among the rows learnt from, or -1."""
         distinct, first = self._sorted_fingerprints
-        fingerprints = cells.fingerprints()
-        places = np.searchsorted(distinct[:-1], fingerprints)
-        return np.where(distinct[places] == fingerprints, first[places], -1)
+        places = positions_in(distinct, cells.fingerprints())
+        return np.where(places >= 0, first[places], -1)
 
     @cached_property
     def _sorted_fingerprints(self) -> tuple[Array, Array]:

@@ -76,7 +76,7 @@ class ForwardPass:
         means, spreads = self.means.copy(), self.spreads.copy()
         for i, feature in enumerate(self.encoding.numeric[: self.encoding.n_number_targets]):
             scale = feature.scale_of(self.cells)
-            if not scale.is_linear or feature.unit is not None:
+            if not feature.is_plain:
                 low, high = (
                     scale.restore(means[:, i] + sign * spreads[:, i]).clip(scale.low, scale.high) for sign in (-1, 1)
                 )
